@@ -1,0 +1,3 @@
+//! Facts of the Blackhole chip: grid, addresses, instruction encodings and number formats.
+//!
+//! Internal to lensing: nothing here is a stable interface.

@@ -1,0 +1,5 @@
+//! A Blackhole p150 in software, and a stand-in for its kernel driver.
+//!
+//! Internal to lensing: nothing here is a stable interface.
+
+pub mod pci;

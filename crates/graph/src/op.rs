@@ -1,0 +1,227 @@
+//! The vocabulary: every op that a graph can hold, and what it means.
+//!
+//! A tensor is a matrix with one token in each row and one channel in each column. An image is its pixels in
+//! raster order. Operands appear in [`Node::inputs`] in the order that each op's description gives.
+
+use std::sync::Arc;
+
+use crate::{Constant, State, Tensor};
+
+/// The size of a matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shape {
+    /// Tokens.
+    pub rows: usize,
+    /// Channels.
+    pub cols: usize,
+}
+
+/// How much accuracy a scope of the graph asks of a device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Accuracy {
+    /// Whatever precision the device was opened with.
+    #[default]
+    Device,
+    /// The `exact` precision, even on a device opened as `fast`.
+    Exact,
+    /// Tensors stay in fp32, and products use every bit that the matrix unit can read. For coordinates.
+    Fp32,
+}
+
+/// One op with its operands.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// What it computes.
+    pub op: Op,
+    /// Its operands, all of which come earlier in the graph.
+    pub inputs: Vec<Tensor>,
+    /// The shape of its result.
+    pub shape: Shape,
+    /// The path of the scope in which it was built, for messages.
+    pub scope: Arc<str>,
+    /// What that scope asks for.
+    pub accuracy: Accuracy,
+}
+
+/// What a node computes.
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// Values that the caller gives on each run.
+    Input,
+    /// A column of row numbers that the caller gives on each run, each below `limit`. Only [`Op::TakeRows`] reads it.
+    IndexInput {
+        /// The number of rows that can be chosen from.
+        limit: usize,
+    },
+    /// Weights or a table.
+    Constant(Constant),
+    /// What the last run of any capture stored in this state.
+    Load(State),
+    /// `a, b[, bias]`: `a b + bias`, or `a bᵀ + bias`. The bias is one row. A linear layer has a constant `b`.
+    MatMul {
+        /// Whether `b` has one row for each column of the result, as PyTorch stores a linear layer.
+        transposed: bool,
+    },
+    /// `x, weight[, bias]`: the weight is a constant of `[out, in * kernel * kernel]`, in PyTorch's order.
+    Conv(Conv),
+    /// `x`: a function of each element.
+    Unary(Unary),
+    /// `a, b`: a function of each pair. An operand with one row or one column is repeated along that axis.
+    Binary(Binary),
+    /// `x[, weight[, bias]]`: each row divided by its root mean square, then scaled and shifted by column.
+    RowNorm {
+        /// Whether the row's mean is removed first: layer norm if so, RMS norm if not.
+        centred: bool,
+        /// Added to the mean square.
+        epsilon: f32,
+    },
+    /// `x, weight, bias`: each group of neighbouring columns normalised over all rows.
+    GroupNorm {
+        /// The number of groups.
+        groups: usize,
+        /// Added to the variance.
+        epsilon: f32,
+    },
+    /// `x`: the sum of all rows, as one row.
+    SumRows,
+    /// `x, table`: columns `2i` and `2i + 1` of each head, as a complex number, times those of the table.
+    ///
+    /// The table is `[rows, head size]`, so it holds cosines in its even columns and sines in its odd ones.
+    Rope,
+    /// `q, k, v[, key mask][, bias operands]`: scaled dot-product attention. Heads lie side by side in the columns.
+    Attention(Attention),
+    /// `x`: the listed rows. [`NO_ROW`] gives a row of zeros.
+    GatherRows(Arc<[u32]>),
+    /// `x, indices`: the rows that an [`Op::IndexInput`] lists.
+    TakeRows,
+    /// `x`: as many columns as the result has, from `start` on.
+    SliceColumns {
+        /// The first column kept.
+        start: usize,
+    },
+    /// `a, b`: one after the other.
+    Concat(Axis),
+    /// `x`: its elements in row-major order, seen as an array of `dims`, with axis `order[i]` moved to place `i`, and
+    /// read out in row-major order into the result's shape. Reshapes and transposes are cases of this.
+    Permute {
+        /// The size of each axis before the move.
+        dims: Vec<usize>,
+        /// The axis that ends in each place.
+        order: Vec<usize>,
+    },
+}
+
+/// The entry of [`Op::GatherRows`] that stands for a row of zeros.
+pub const NO_ROW: u32 = u32::MAX;
+
+/// An axis of a matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Axis {
+    /// Tokens.
+    Rows,
+    /// Channels.
+    Columns,
+}
+
+/// The extent of an image, or of a grid of tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Grid {
+    /// Rows of pixels.
+    pub height: usize,
+    /// Pixels in a row.
+    pub width: usize,
+}
+
+/// A square convolution with zero padding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Conv {
+    /// The input's extent.
+    pub grid: Grid,
+    /// The side of the kernel.
+    pub kernel: usize,
+    /// The step between outputs.
+    pub stride: usize,
+    /// Zeros added on each side.
+    pub padding: usize,
+}
+
+/// A function of one value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unary {
+    /// `x * scale + offset`.
+    Affine {
+        /// The factor.
+        scale: f32,
+        /// The addend.
+        offset: f32,
+    },
+    /// `x` held within two bounds, which may be infinite. ReLU is a case of this.
+    Clamp {
+        /// The least result.
+        min: f32,
+        /// The greatest result.
+        max: f32,
+    },
+    /// `x Φ(x)`, with the normal distribution's Φ.
+    Gelu,
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid,
+    /// `exp(x)`.
+    Exp,
+    /// `ln(x)`, for positive `x`.
+    Log,
+    /// `sign(x) ln(1 + |x|)`.
+    SignedLog,
+    /// `sin(x)`.
+    Sin,
+    /// `1 / x`.
+    Reciprocal,
+    /// `1 / sqrt(x)`, for positive `x`.
+    Rsqrt,
+}
+
+/// A function of two values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binary {
+    /// `a + b`.
+    Add,
+    /// `a - b`.
+    Sub,
+    /// `a * b`.
+    Mul,
+}
+
+/// What a key mask holds for a key that no query may see. It holds zero for the others.
+pub const MASKED: f32 = -1e30;
+
+/// `softmax(scale q kᵀ + key mask + bias) v` for each head. Every query must be able to see some key.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attention {
+    /// Heads in `q`.
+    pub heads: usize,
+    /// Heads in `k` and `v`, each of which serves `heads / kv_heads` neighbouring heads of `q`.
+    pub kv_heads: usize,
+    /// Queries and keys each fall into this many equal runs of rows, and a run sees only its counterpart.
+    pub windows: usize,
+    /// The factor on the dot products.
+    pub scale: f32,
+    /// Whether query `i` of a window sees only keys `0..=i`. Needs as many queries as keys.
+    pub causal: bool,
+    /// Whether an operand of `[1, keys]` follows `v`, to be added to every query's scores.
+    pub key_mask: bool,
+    /// The form of the bias, whose operands come last.
+    pub bias: Bias,
+}
+
+/// What is added to the scores of each head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bias {
+    /// Nothing.
+    None,
+    /// `table` of `[heads * queries in a window, keys in a window]`, the same for every window.
+    Table,
+    /// `by_row` of `[queries, heads * height]` and `by_column` of `[queries, heads * width]`. A window's keys form
+    /// this grid, and the key at `(y, x)` gets `by_row[query, head, y] + by_column[query, head, x]`.
+    RowAndColumn(Grid),
+}
