@@ -1,3 +1,7 @@
 //! Facts of the Blackhole chip: grid, addresses, instruction encodings and number formats.
 //!
 //! Internal to lensing: nothing here is a stable interface.
+
+pub mod config;
+pub mod format;
+pub mod isa;
