@@ -5,3 +5,10 @@
 pub mod config;
 pub mod format;
 pub mod isa;
+
+pub mod arc;
+mod constants;
+pub mod grid;
+pub mod memory_map;
+pub mod niu;
+pub mod pcie;

@@ -1,0 +1,34 @@
+//! What the management processor publishes, at [`Node::ARC`](crate::grid::Node::ARC).
+//!
+//! The telemetry table is a version, a count, and that many entries. An entry has a tag in its low half, and in its
+//! high half the index of a word among the values.
+
+use std::ops::Range;
+
+/// Register: how far the processor's firmware has booted.
+pub const BOOT_STATUS: u64 = 0x8003_0408;
+/// In [`BOOT_STATUS`]: the firmware takes messages.
+pub const BOOT_READY: u32 = 1;
+/// Register: the address of the telemetry values.
+pub const TELEMETRY_VALUES: u64 = 0x8003_0430;
+/// Register: the address of the telemetry table.
+pub const TELEMETRY_TABLE: u64 = 0x8003_0434;
+/// The processor's memory, where both of those lie.
+pub const MEMORY: Range<u64> = 0x1000_0000..0x1008_0000;
+/// Offset of the count in the table.
+pub const TABLE_COUNT: u64 = 4;
+/// Offset of the first entry in the table.
+pub const TABLE_ENTRIES: u64 = 8;
+
+/// Tag: the Tensix clock in MHz.
+pub const TAG_CLOCK_MHZ: u16 = 14;
+/// Tag: two bits for each DRAM bank, the lower for "trained" and the upper for "failed".
+pub const TAG_DRAM_STATUS: u16 = 22;
+/// Tag: the version of the firmware bundle.
+pub const TAG_FIRMWARE: u16 = 28;
+/// Tag: a bit for each usable Tensix column. Without it, all are usable.
+pub const TAG_TENSIX_COLUMNS: u16 = 34;
+/// Tag: a bit for each usable DRAM bank. Without it, all are usable.
+pub const TAG_DRAM_BANKS: u16 = 36;
+/// Tag: whether NoC coordinates are translated.
+pub const TAG_NOC_TRANSLATION: u16 = 40;

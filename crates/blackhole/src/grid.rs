@@ -1,0 +1,146 @@
+//! Where things are on the NoC, in the translated coordinates that both NoCs share.
+
+use std::fmt;
+
+/// Clock of the Tensix tiles and the NoC at full power.
+pub const CLOCK_HZ: u64 = 1_350_000_000;
+/// DRAM banks of a card with none fused off.
+pub const MAX_DRAM_BANKS: u32 = 8;
+/// Size of one DRAM bank.
+pub const DRAM_BANK_BYTES: u64 = 1 << 32;
+
+const FIRST_TENSIX_Y: u8 = 2;
+/// Columns 8 and 9 hold no Tensix tiles. Translation moves fused-off columns to the end.
+const TENSIX_X: [u8; 14] = [1, 2, 3, 4, 5, 6, 7, 10, 11, 12, 13, 14, 15, 16];
+const FIRST_DRAM: Node = Node { x: 17, y: 12 };
+const BANKS_PER_COLUMN: u32 = 4;
+const PORTS_PER_BANK: u32 = 3;
+
+/// An endpoint of the NoC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    /// Translated column.
+    pub x: u8,
+    /// Translated row.
+    pub y: u8,
+}
+
+impl Node {
+    /// The management processor.
+    pub const ARC: Node = Node { x: 8, y: 0 };
+    /// The PCIe tile that faces the host.
+    pub const PCIE: Node = Node { x: 19, y: 24 };
+    /// Width of [`Node::bits`].
+    pub const BITS: u32 = 12;
+
+    /// The form that registers hold: x in the low six bits, then y.
+    pub const fn bits(self) -> u32 {
+        (self.x as u32 & 63) | (self.y as u32 & 63) << 6
+    }
+
+    /// The node in the low twelve bits.
+    pub const fn from_bits(bits: u32) -> Node {
+        Node { x: (bits & 63) as u8, y: (bits >> 6 & 63) as u8 }
+    }
+
+    /// One of the three ports that each lead to the whole of `bank`.
+    pub const fn dram(bank: u32, port: u32) -> Node {
+        assert!(bank < MAX_DRAM_BANKS && port < PORTS_PER_BANK);
+        Node {
+            x: FIRST_DRAM.x + (bank / BANKS_PER_COLUMN) as u8,
+            y: FIRST_DRAM.y + (bank % BANKS_PER_COLUMN * PORTS_PER_BANK + port) as u8,
+        }
+    }
+
+    /// The port of `bank` to use from `noc`. As in the vendor's stack, the two NoCs never share one.
+    pub const fn dram_for_noc(bank: u32, noc: u32) -> Node {
+        let port = match (noc, bank) {
+            (0, 1..=3) => 0,
+            (0, _) => 2,
+            _ => 1,
+        };
+        Node::dram(bank, port)
+    }
+
+    /// The bank behind this node, if it is a DRAM port.
+    pub fn dram_bank(self) -> Option<u32> {
+        let column = u32::from(self.x.checked_sub(FIRST_DRAM.x)?);
+        let run = u32::from(self.y.checked_sub(FIRST_DRAM.y)?) / PORTS_PER_BANK;
+        let bank = column * BANKS_PER_COLUMN + run;
+        (run < BANKS_PER_COLUMN && bank < MAX_DRAM_BANKS).then_some(bank)
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "({}, {})", self.x, self.y)
+    }
+}
+
+/// The usable Tensix tiles, as a gapless rectangle. A tile's index is `row * cols + col`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Grid {
+    /// Number of columns.
+    pub cols: u32,
+    /// Number of rows.
+    pub rows: u32,
+}
+
+impl Grid {
+    /// A p150 with firmware 19.5 or later.
+    pub const P150: Grid = Grid { cols: 12, rows: 10 };
+    /// A chip with no column fused off.
+    pub const FULL: Grid = Grid { cols: TENSIX_X.len() as u32, rows: 10 };
+
+    /// Number of tiles.
+    pub const fn tiles(self) -> u32 {
+        self.cols * self.rows
+    }
+
+    /// The column and row of the tile with this index.
+    pub const fn position(self, index: u32) -> (u32, u32) {
+        (index % self.cols, index / self.cols)
+    }
+
+    /// The node of the tile with this index.
+    pub const fn node(self, index: u32) -> Node {
+        assert!(index < self.tiles());
+        let (col, row) = self.position(index);
+        Node { x: TENSIX_X[col as usize], y: FIRST_TENSIX_Y + row as u8 }
+    }
+
+    /// The index of the tile at `node`, if there is one.
+    pub fn index(self, node: Node) -> Option<u32> {
+        let col = TENSIX_X.iter().position(|&x| x == node.x)? as u32;
+        let row = u32::from(node.y.checked_sub(FIRST_TENSIX_Y)?);
+        (col < self.cols && row < self.rows).then_some(row * self.cols + col)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tiles_skip_the_two_middle_columns() {
+        let grid = Grid::P150;
+        assert_eq!(grid.node(6), Node { x: 7, y: 2 });
+        assert_eq!(grid.node(7), Node { x: 10, y: 2 });
+        assert_eq!(grid.node(119), Node { x: 14, y: 11 });
+        assert!((0..grid.tiles()).all(|index| grid.index(grid.node(index)) == Some(index)));
+        for (x, y) in [(8, 2), (15, 2), (1, 1), (1, 12)] {
+            assert_eq!(grid.index(Node { x, y }), None);
+        }
+    }
+
+    #[test]
+    fn every_port_leads_to_its_bank() {
+        assert_eq!(Node::dram(7, 2), Node { x: 18, y: 23 });
+        for bank in 0..MAX_DRAM_BANKS {
+            assert!((0..3).all(|port| Node::dram(bank, port).dram_bank() == Some(bank)));
+            assert_ne!(Node::dram_for_noc(bank, 0), Node::dram_for_noc(bank, 1));
+        }
+        assert_eq!(Node::PCIE.dram_bank(), None);
+        assert_eq!(Node { x: 17, y: 24 }.dram_bank(), None);
+    }
+}

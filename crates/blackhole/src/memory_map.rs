@@ -1,0 +1,107 @@
+//! The address space of a Tensix tile, and its five RISC-V cores.
+
+use std::fmt;
+
+crate::constants::constants! {
+    /// Size of the tile's shared memory, which starts at address 0.
+    L1_BYTES = 1536 * 1024;
+    /// Start of each core's private memory.
+    LOCAL_RAM = 0xFFB0_0000;
+    /// Holds each core whose [`Core::reset_bit`] is set.
+    SOFT_RESET = 0xFFB1_21B0;
+    /// The value of [`SOFT_RESET`] that holds all five cores.
+    SOFT_RESET_ALL_CORES = 0x4_7800;
+    /// Low word of the cycle counter.
+    WALL_CLOCK = 0xFFB1_21F0;
+    /// Where T0 starts; the words for T1 and T2 follow.
+    T_RESET_PC = 0xFFB1_2228;
+    /// One bit each for T0 to T2: use [`T_RESET_PC`].
+    T_RESET_PC_ENABLE = 0xFFB1_2234;
+    /// Where NC starts.
+    NC_RESET_PC = 0xFFB1_2238;
+    /// Bit 0: use [`NC_RESET_PC`].
+    NC_RESET_PC_ENABLE = 0xFFB1_223C;
+    /// Clock gating of Dst; zero turns it off.
+    DST_CLOCK_GATING = 0xFFB1_2240;
+    /// The nine words that configure this thread's MOP expander.
+    MOP_CONFIG = 0xFFB8_0000;
+    /// This thread's Tensix general-purpose registers.
+    TENSIX_GPRS = 0xFFE0_0000;
+    /// A store here pushes a Tensix instruction.
+    TENSIX_PUSH = 0xFFE4_0000;
+    /// A load from here returns once this thread has no instruction in flight.
+    TENSIX_DONE = 0xFFE8_0004;
+    /// A load from here returns once this thread's MOP expander is idle.
+    MOP_DONE = 0xFFE8_0008;
+    /// The eight Tensix semaphores, a word each.
+    TENSIX_SEMAPHORES = 0xFFE8_0020;
+    /// The Tensix configuration words.
+    TENSIX_CONFIG = 0xFFEF_0000;
+    /// The number of the CSR with each core's feature switches.
+    CSR_FEATURES = 0x7C0;
+    /// In [`CSR_FEATURES`]: turns off the core's data cache, which is not coherent.
+    FEATURE_NO_DATA_CACHE = 1 << 3;
+    /// In [`CSR_FEATURES`]: stops adjacent inline Tensix instructions from fusing.
+    FEATURE_NO_FUSION = 1 << 18;
+}
+
+/// A RISC-V core of a Tensix tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Core {
+    /// Moves data. It always starts at address 0.
+    B,
+    /// Moves data.
+    Nc,
+    /// Drives the unpackers.
+    T0,
+    /// Drives the matrix and vector units.
+    T1,
+    /// Drives the packer.
+    T2,
+}
+
+impl Core {
+    /// All five, in the order of their discriminants.
+    pub const ALL: [Core; 5] = [Core::B, Core::Nc, Core::T0, Core::T1, Core::T2];
+
+    /// The Tensix thread that this core feeds.
+    pub const fn thread(self) -> Option<u32> {
+        match self {
+            Core::B | Core::Nc => None,
+            Core::T0 => Some(0),
+            Core::T1 => Some(1),
+            Core::T2 => Some(2),
+        }
+    }
+
+    /// This core's bit in [`SOFT_RESET`].
+    pub const fn reset_bit(self) -> u32 {
+        match self {
+            Core::B => 1 << 11,
+            Core::T0 => 1 << 12,
+            Core::T1 => 1 << 13,
+            Core::T2 => 1 << 14,
+            Core::Nc => 1 << 18,
+        }
+    }
+
+    /// The register that holds this core's start address.
+    pub const fn reset_pc_register(self) -> Option<u32> {
+        match (self, self.thread()) {
+            (_, Some(thread)) => Some(T_RESET_PC + 4 * thread),
+            (Core::Nc, _) => Some(NC_RESET_PC),
+            _ => None,
+        }
+    }
+
+    /// Size of this core's memory at [`LOCAL_RAM`].
+    pub const fn local_ram_bytes(self) -> u32 {
+        if self.thread().is_some() { 4096 } else { 8192 }
+    }
+}
+
+impl fmt::Display for Core {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["B", "NC", "T0", "T1", "T2"][*self as usize])
+    }
+}
