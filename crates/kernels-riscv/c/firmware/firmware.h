@@ -1,0 +1,20 @@
+// What the firmware's own files share.
+#pragma once
+
+#include "firmware/noc.h"
+
+#define identity_in_l1 ((const identity_t *)IDENTITY)
+
+static inline uint32_t command_slot(uint32_t epoch) { return COMMAND_SLOTS + epoch % 2 * COMMAND_BYTES; }
+
+// Like wait_until, but with no note: waiting for work or for other tiles is not where a hang starts.
+static inline void idle_until(const volatile uint32_t *counter, uint32_t value) {
+    while (!has_reached((uint32_t)counter, value)) {}
+    compiler_barrier();
+}
+
+// Runs this core's part of a command. On B it returns once the whole tile has finished.
+void run_command(uint32_t epoch);
+
+// What B does on the first tile of a column.
+_Noreturn void lead_column(void);

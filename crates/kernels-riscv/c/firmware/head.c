@@ -1,0 +1,87 @@
+// The B core at the head of a column walks the command buffer for that column, and meets the other heads after each
+// command. The first head also takes jobs from the host and answers it.
+#include "firmware/firmware.h"
+
+#if CORE_B
+
+_Static_assert(DOWNLOAD_BYTES <= ARENA_END - ARENA_START, "a download passes through the arena");
+
+static uint32_t epoch;
+
+static void fetch_command(const job_t *job, uint32_t index, uint32_t slot) {
+    noc_read_packet(bank_nodes[index % self.banks], job->address + index / self.banks * COMMAND_BYTES, slot,
+                    COMMAND_BYTES);
+}
+
+static void share_command(uint32_t slot) {
+    noc_wait_reads();
+    noc_multicast(self.rows, slot, slot, COMMAND_BYTES);
+}
+
+// Returns once every tile of the grid has finished this epoch.
+static void join_grid(void) {
+    idle_until(&mailbox.tiles_arrived.value, epoch * (self.rows - 1));
+    for (uint32_t col = 0; col < self.cols; col++) noc_increment(tile_nodes[col], (uint32_t)&mailbox.columns_arrived);
+    // A head that is already one command further may be counted in place of a slow packet, but it has seen them all.
+    idle_until(&mailbox.columns_arrived.value, epoch * self.cols);
+}
+
+static void replay(const job_t *job) {
+    fetch_command(job, 0, command_slot(epoch + 1));
+    share_command(command_slot(epoch + 1));
+    for (uint32_t next = 1; next <= job->count; next++) {
+        uint32_t released = (uint32_t)&mailbox.released;
+        publish(released, ++epoch);
+        noc_multicast(self.rows, released, released, sizeof epoch);
+
+        if (next < job->count) fetch_command(job, next, command_slot(epoch + 1));
+        run_command(epoch);
+        if (next < job->count) share_command(command_slot(epoch + 1));
+        join_grid();
+    }
+}
+
+static void ring_other_heads(void) {
+    uint32_t job = (uint32_t)&mailbox.job;
+    for (uint32_t col = 1; col < self.cols; col++) noc_write_packet(tile_nodes[col], job, job, sizeof(job_t));
+    noc_wait_writes();
+    for (uint32_t col = 1; col < self.cols; col++) noc_increment(tile_nodes[col], (uint32_t)&mailbox.doorbell);
+}
+
+// Returns once the bytes are in the host buffer, which does not cross a multiple of 4 GiB.
+static void write_to_host(uint32_t offset, uint32_t local, uint32_t bytes) {
+    noc_claim(WRITER);
+    INITIATOR(WRITER, NIU_RETURN_HIGH) = identity_in_l1->host_address[1];
+    noc_write(identity_in_l1->host_node, identity_in_l1->host_address[0] + offset, local, bytes);
+    noc_wait_writes();
+    INITIATOR(WRITER, NIU_RETURN_HIGH) = 0;
+}
+
+static void download(const job_t *job) {
+    for (uint32_t bank = 0; bank < self.banks; bank++) {
+        noc_read(bank_nodes[bank], job->address, ARENA_START + bank * job->count, job->count);
+    }
+    noc_wait_reads();
+    write_to_host(HOST_DATA, ARENA_START, self.banks * job->count);
+}
+
+_Noreturn void lead_column(void) {
+    bool leader = self.col == 0;
+    for (uint32_t jobs = 1;; jobs++) {
+        idle_until(&mailbox.doorbell.value, jobs);
+        job_t job = mailbox.job;
+        if (job.kind == JOB_KIND_DOWNLOAD) {
+            download(&job);
+        } else {
+            if (leader) ring_other_heads();
+            replay(&job);
+        }
+        if (leader) {
+            uint32_t source = (uint32_t)&mailbox.outgoing[NOC];
+            publish(source, jobs);
+            write_to_host(HOST_COMPLETION, source, sizeof jobs);
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,79 @@
+// The life of a core: boot, then one command after another.
+#include "firmware/firmware.h"
+
+place_t self;
+uint32_t sync_set;
+
+extern char __data_start[], __data_end[], __data_source[], __bss_start[], __bss_end[];
+
+typedef void (*kernel_t)(const void *args);
+#define TABLE_ENTRY(name) (kernel_t) name##_kernel,
+static const kernel_t kernels[] = {FOR_EACH_KERNEL(TABLE_ENTRY)};
+
+#define own_status mailbox.cores[CORE_INDEX]
+
+void wait_with_note(uint32_t address, uint32_t value) {
+    own_status.awaited_value = value;
+    own_status.awaited_address = address;
+    idle_until(&WORD(address), value);
+    own_status.awaited_address = 0;
+}
+
+static inline uint32_t sync_set_of(uint32_t epoch) { return SYNC_SETS + epoch % 2 * SYNC_SET_BYTES; }
+
+// Tells the tile, once nothing that this core started is still under way.
+static void finish(uint32_t epoch) {
+#if CORE_MOVES_DATA
+    noc_wait_all();
+#else
+    tensix_drain();
+#endif
+    own_status.finished = epoch;
+}
+
+void run_command(uint32_t epoch) {
+#if CORE_T2
+    // The packer has the longest wait for its first work, so its core clears the next command's words.
+    uint32_t next_set = sync_set_of(epoch + 1);
+#pragma GCC unroll 16
+    for (uint32_t index = 0; index < SYNC_WORDS; index++) WORD(next_set + index * SYNC_STRIDE) = 0;
+#endif
+    const command_t *command = (const command_t *)command_slot(epoch);
+    sync_set = sync_set_of(epoch);
+    kernels[command->kernel](command->arguments);
+    finish(epoch);
+#if CORE_B
+    for (uint32_t core = 1; core < CORES; core++) idle_until(&mailbox.cores[core].finished, epoch);
+#endif
+}
+
+static void boot(void) {
+    // Without the cache every load sees what the NoC and the other cores wrote, so that polling needs no fence.
+    // Fused instructions must not be recorded for replay.
+    __asm__ volatile("csrrs zero, %0, %1\n\tfence" ::"i"(CSR_FEATURES), "r"(FEATURE_NO_DATA_CACHE | FEATURE_NO_FUSION)
+                     : "memory");
+    memcpy(__data_start, __data_source, __data_end - __data_start);
+    memset(__bss_start, 0, __bss_end - __bss_start);
+    compiler_barrier();
+    self = identity_in_l1->place;
+#if CORE_MOVES_DATA
+    noc_boot(identity_in_l1);
+#else
+    tile_boot();
+#endif
+    finish(0);
+}
+
+_Noreturn void firmware_main(void) {
+    boot();
+#if CORE_B
+    if (self.row == 0) lead_column();
+#endif
+    for (uint32_t epoch = 1;; epoch++) {
+        idle_until(&mailbox.released.value, epoch);
+        run_command(epoch);
+#if CORE_B
+        noc_increment(line_node(0), (uint32_t)&mailbox.tiles_arrived);
+#endif
+    }
+}

@@ -1,0 +1,77 @@
+#include "firmware/noc.h"
+
+#if CORE_MOVES_DATA
+
+noc_counts_t noc_issued;
+uint16_t tile_nodes[MAX_TILES] __attribute__((aligned(4)));
+uint32_t bank_nodes[MAX_BANKS];
+
+static inline uint32_t packet_bytes(uint32_t left) { return left < NIU_MAX_BYTES ? left : NIU_MAX_BYTES; }
+
+void noc_boot(const identity_t *identity) {
+    memcpy(tile_nodes, identity->tile_nodes, sizeof tile_nodes);
+    memcpy(bank_nodes, identity->bank_nodes[NOC], sizeof bank_nodes);
+
+    // Resetting the cores leaves in these registers and counters whatever the card's last user did.
+    for (uint32_t initiator = 0; initiator < NIU_INITIATORS; initiator++) {
+        noc_claim(initiator);
+        INITIATOR(initiator, NIU_TARGET_HIGH) = 0;
+        INITIATOR(initiator, NIU_TARGET_NODE) = tile_nodes[self.index];
+        INITIATOR(initiator, NIU_RETURN_HIGH) = 0;
+        INITIATOR(initiator, NIU_RETURN_NODE) = tile_nodes[self.index];
+        INITIATOR(initiator, NIU_PACKET_TAG) = 0;
+    }
+    INITIATOR(READER, NIU_CONTROL) = NIU_READ;
+    INITIATOR(WRITER, NIU_CONTROL) = NIU_WRITE;
+    INITIATOR(INCREMENTER, NIU_CONTROL) = NIU_ATOMIC;
+    INITIATOR(INCREMENTER, NIU_RETURN_LOW) = (uint32_t)&mailbox.replies[NOC];
+    INITIATOR(INCREMENTER, NIU_LENGTH) = NIU_ATOMIC_INCREMENT;
+    INITIATOR(INCREMENTER, NIU_DATA) = 1;
+    INITIATOR(MULTICASTER, NIU_MULTICAST_EXCLUDE) = 0;
+    noc_issued = (noc_counts_t){NIU(NIU_READ_REPLIES), NIU(NIU_WRITE_ACKS), NIU(NIU_ATOMIC_REPLIES)};
+}
+
+void noc_read(uint32_t node, uint32_t remote, uint32_t local, uint32_t bytes) {
+    for (uint32_t done = 0; done < bytes; done += NIU_MAX_BYTES) {
+        noc_read_packet(node, remote + done, local + done, packet_bytes(bytes - done));
+    }
+}
+
+void noc_write(uint32_t node, uint32_t remote, uint32_t local, uint32_t bytes) {
+    for (uint32_t done = 0; done < bytes; done += NIU_MAX_BYTES) {
+        noc_write_packet(node, remote + done, local + done, packet_bytes(bytes - done));
+    }
+}
+
+void noc_multicast(uint32_t tiles, uint32_t remote, uint32_t local, uint32_t bytes) {
+    if (tiles < 2) return;
+    // A rectangle starts at the corner that packets reach first, and NoC 1 flows towards lower coordinates.
+    uint32_t start = line_node(NOC == 0 ? 1 : tiles - 1), end = line_node(NOC == 0 ? tiles - 1 : 1);
+    noc_wait_writes();
+    INITIATOR(MULTICASTER, NIU_RETURN_NODE) = start << NIU_MULTICAST_START_SHIFT | end;
+    for (uint32_t done = 0; done < bytes; done += NIU_MAX_BYTES) {
+        // Linked packets share one reservation of the path, so they cannot collide with each other.
+        bool more = bytes - done > NIU_MAX_BYTES;
+        noc_claim(MULTICASTER);
+        INITIATOR(MULTICASTER, NIU_CONTROL) = NIU_MULTICAST | (more ? NIU_CONTROL_LINKED : 0);
+        noc_send(MULTICASTER, local + done, remote + done, packet_bytes(bytes - done));
+        noc_issued.writes += tiles - 1;
+    }
+    // Another initiator's request must not get in between linked packets.
+    noc_claim(MULTICASTER);
+}
+
+void noc_multicast_word(uint32_t tiles, uint32_t remote, uint32_t value) {
+    uint32_t source = (uint32_t)&mailbox.outgoing[NOC];
+    noc_wait_writes();
+    publish(source, value);
+    noc_multicast(tiles, remote, source, sizeof value);
+}
+
+void noc_wait_all(void) {
+    noc_wait_reads();
+    noc_wait_writes();
+    noc_wait_counter(NIU_ATOMIC_REPLIES, noc_issued.atomics);
+}
+
+#endif

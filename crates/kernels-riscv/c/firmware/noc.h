@@ -1,0 +1,103 @@
+// Moving data between tiles and DRAM. B has NoC 0 to itself, and NC has NoC 1.
+//
+// Transfers finish late and in any order. The two addresses of one must agree modulo NIU_L1_ALIGNMENT, or modulo
+// NIU_DRAM_ALIGNMENT for a read from DRAM.
+//
+// Two multicasts that meet at a router can hang a card. So a core multicasts only along its *line*, which is its
+// column for B and its row for NC; only the line's first tile does so; and it has one multicast under way at a time.
+#pragma once
+
+#include "firmware/core.h"
+
+#if CORE_MOVES_DATA
+
+#define NOC CORE_INDEX
+#define NIU(offset) WORD(NIU_BASE + NOC * NIU_NOC_STRIDE + (offset))
+#define INITIATOR(initiator, offset) NIU((initiator) * NIU_INITIATOR_STRIDE + (offset))
+
+// Each kind of request has its own initiator, so that most registers are set only once.
+enum { READER, WRITER, INCREMENTER, MULTICASTER };
+
+// What the unit's counters will show when everything that was issued has finished.
+typedef struct {
+    uint32_t reads, writes, atomics;
+} noc_counts_t;
+
+extern noc_counts_t noc_issued;
+// Nodes by tile index and by DRAM bank.
+extern uint16_t tile_nodes[MAX_TILES];
+extern uint32_t bank_nodes[MAX_BANKS];
+
+static inline uint32_t tile_node(uint32_t col, uint32_t row) { return tile_nodes[row * self.cols + col]; }
+
+// This tile's position in this core's line, the line's length, and the node at a position.
+static inline uint32_t line_position(void) { return NOC == 0 ? self.row : self.col; }
+static inline uint32_t line_length(void) { return NOC == 0 ? self.rows : self.cols; }
+static inline uint32_t line_node(uint32_t position) {
+    return NOC == 0 ? tile_node(self.col, position) : tile_node(position, self.row);
+}
+
+// An initiator's registers may not change until it has sent its last request off.
+static inline void noc_claim(uint32_t initiator) {
+    while (INITIATOR(initiator, NIU_GO)) {}
+}
+
+static inline void noc_send(uint32_t initiator, uint32_t from, uint32_t to, uint32_t bytes) {
+    INITIATOR(initiator, NIU_TARGET_LOW) = from;
+    INITIATOR(initiator, NIU_RETURN_LOW) = to;
+    INITIATOR(initiator, NIU_LENGTH) = bytes;
+    compiler_barrier();
+    INITIATOR(initiator, NIU_GO) = 1;
+}
+
+// Starts a read of 1 to NIU_MAX_BYTES bytes.
+static inline void noc_read_packet(uint32_t node, uint32_t remote, uint32_t local, uint32_t bytes) {
+    noc_claim(READER);
+    INITIATOR(READER, NIU_TARGET_NODE) = node;
+    noc_send(READER, remote, local, bytes);
+    noc_issued.reads++;
+}
+
+// Starts a write of 1 to NIU_MAX_BYTES bytes. If this core has just stored them, it must store the last with publish.
+static inline void noc_write_packet(uint32_t node, uint32_t remote, uint32_t local, uint32_t bytes) {
+    noc_claim(WRITER);
+    INITIATOR(WRITER, NIU_RETURN_NODE) = node;
+    noc_send(WRITER, local, remote, bytes);
+    noc_issued.writes++;
+}
+
+// The same for any length.
+void noc_read(uint32_t node, uint32_t remote, uint32_t local, uint32_t bytes);
+void noc_write(uint32_t node, uint32_t remote, uint32_t local, uint32_t bytes);
+
+// Adds one to a word of a tile's L1 that starts a 16-byte line.
+static inline void noc_increment(uint32_t node, uint32_t address) {
+    noc_claim(INCREMENTER);
+    INITIATOR(INCREMENTER, NIU_TARGET_NODE) = node;
+    INITIATOR(INCREMENTER, NIU_TARGET_LOW) = address;
+    compiler_barrier();
+    INITIATOR(INCREMENTER, NIU_GO) = 1;
+    noc_issued.atomics++;
+}
+
+// From the first tile of a line: writes to the others among its first `tiles` tiles. It begins by waiting for this
+// core's earlier writes, so what one multicast carries lands before anything of the next.
+void noc_multicast(uint32_t tiles, uint32_t remote, uint32_t local, uint32_t bytes);
+
+// The same for a word that starts a 16-byte line, such as the flag that announces a multicast's data.
+void noc_multicast_word(uint32_t tiles, uint32_t remote, uint32_t value);
+
+static inline void noc_wait_counter(uint32_t counter, uint32_t issued) {
+    while (NIU(counter) != issued) {}
+    compiler_barrier();
+}
+
+// Return once every read, or every write and multicast, of this core has landed.
+static inline void noc_wait_reads(void) { noc_wait_counter(NIU_READ_REPLIES, noc_issued.reads); }
+static inline void noc_wait_writes(void) { noc_wait_counter(NIU_WRITE_ACKS, noc_issued.writes); }
+
+// For the firmware.
+void noc_boot(const identity_t *identity);
+void noc_wait_all(void);
+
+#endif
