@@ -1,3 +1,50 @@
 //! Tensors, ops and what they mean, with an fp32 CPU reference.
 //!
-//! Internal to lensing: nothing here is a stable interface.
+//! A model builds a [`Graph`] from [`Weights`] and the shared [`layers`], has a [`Backend`] capture it once, and
+//! runs the [`Capture`] as often as it likes.
+//!
+//! ```
+//! use lensing_graph::{Backend, Constant, Cpu, Graph, Input, Shape, Stages};
+//!
+//! let mut g = Graph::new();
+//! let x = g.input(Shape::new(1, 2));
+//! let w = g.constant(&Constant::new("w", Shape::new(2, 1), vec![3.0, 4.0]));
+//! let y = g.matmul(x, w)?;
+//! g.output("y", y);
+//!
+//! let mut capture = Cpu::new().capture(&g, Stages::Skip)?;
+//! let mut outputs = capture.run(&[Input::Values(&[1.0, 2.0])], &mut |_| ())?;
+//! assert_eq!(outputs.take("y")?.values(), [11.0]);
+//! # Ok::<(), lensing_graph::Error>(())
+//! ```
+
+mod backend;
+mod builder;
+mod checkpoint;
+mod cpu;
+mod error;
+mod graph;
+mod handle;
+pub mod layers;
+mod matrix;
+mod op;
+mod weights;
+
+pub use backend::{Backend, Capture, Input, Outputs, Progress, Stages};
+pub use builder::{AttentionBias, AttentionOptions};
+pub use checkpoint::{Checkpoint, StoredTensor};
+pub use cpu::Cpu;
+pub use error::{Error, Result};
+pub use graph::{Graph, Tensor};
+pub use handle::{Constant, State};
+pub use matrix::Matrix;
+pub use op::{Accuracy, Axis, Conv, Grid, MASKED, NO_ROW, Shape, Unary};
+pub use weights::Weights;
+
+// What a backend needs and a model does not. None of it is a stable interface.
+#[doc(hidden)]
+pub use {
+    backend::{CheckedInputs, Signature},
+    handle::WeakHandle,
+    op::{Attention, Bias, Binary, Node, Op},
+};

@@ -3,6 +3,7 @@
 //! A tensor is a matrix with one token in each row and one channel in each column. An image is its pixels in
 //! raster order. Operands appear in [`Node::inputs`] in the order that each op's description gives.
 
+use std::fmt;
 use std::sync::Arc;
 
 use crate::{Constant, State, Tensor};
@@ -14,6 +15,24 @@ pub struct Shape {
     pub rows: usize,
     /// Channels.
     pub cols: usize,
+}
+
+impl Shape {
+    /// `rows` tokens of `cols` channels.
+    pub const fn new(rows: usize, cols: usize) -> Self {
+        Self { rows, cols }
+    }
+
+    /// The number of values.
+    pub const fn elements(self) -> usize {
+        self.rows * self.cols
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}, {}]", self.rows, self.cols)
+    }
 }
 
 /// How much accuracy a scope of the graph asks of a device.
@@ -133,6 +152,18 @@ pub struct Grid {
     pub width: usize,
 }
 
+impl Grid {
+    /// A grid of `side` by `side`.
+    pub const fn square(side: usize) -> Self {
+        Self { height: side, width: side }
+    }
+
+    /// The number of pixels.
+    pub const fn cells(self) -> usize {
+        self.height * self.width
+    }
+}
+
 /// A square convolution with zero padding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Conv {
@@ -144,6 +175,16 @@ pub struct Conv {
     pub stride: usize,
     /// Zeros added on each side.
     pub padding: usize,
+}
+
+impl Conv {
+    /// The result's extent.
+    pub const fn output(self) -> Grid {
+        Grid {
+            height: (self.grid.height + 2 * self.padding - self.kernel) / self.stride + 1,
+            width: (self.grid.width + 2 * self.padding - self.kernel) / self.stride + 1,
+        }
+    }
 }
 
 /// A function of one value.

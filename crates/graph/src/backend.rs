@@ -1,0 +1,145 @@
+//! What a device offers to a model: capturing a graph once, and running the capture.
+
+use crate::{Error, Graph, Matrix, Op, Result, Shape};
+
+/// Whether a capture computes and returns its graph's named stages. No bit of an output depends on this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stages {
+    /// Only the outputs are returned.
+    Skip,
+    /// The stages follow the outputs.
+    Keep,
+}
+
+/// Told now and then what share of a run is done, from 0 to 1.
+pub type Progress<'a> = &'a mut dyn FnMut(f32);
+
+/// Something that runs graphs. It stores each constant and each state once, for all of its captures.
+pub trait Backend: Send + Sync {
+    /// The device's name, as results report it.
+    fn name(&self) -> String;
+
+    /// Does all the work that does not depend on the inputs: loading weights, planning, recording commands.
+    fn capture(&self, graph: &Graph, stages: Stages) -> Result<Box<dyn Capture>>;
+}
+
+/// A graph made ready to run. It keeps alive all that it needs of its backend.
+pub trait Capture: Send {
+    /// What [`Signature::new`] gave for the captured graph.
+    #[doc(hidden)]
+    fn signature(&self) -> &Signature;
+
+    /// Runs once, and returns the row-major values of each of [`Graph::results`].
+    #[doc(hidden)]
+    fn execute(&mut self, inputs: CheckedInputs<'_>, progress: Progress<'_>) -> Result<Vec<Vec<f32>>>;
+}
+
+impl dyn Capture {
+    /// Runs once. `inputs` come in the order in which the graph added them.
+    pub fn run(&mut self, inputs: &[Input<'_>], progress: Progress<'_>) -> Result<Outputs> {
+        let inputs = self.signature().check(inputs)?;
+        let values = self.execute(inputs, progress)?;
+        let named = self.signature().results.iter().zip(values);
+        Ok(Outputs(named.map(|((name, shape), values)| (name.clone(), Matrix::new(*shape, values))).collect()))
+    }
+}
+
+/// What a run is given for one of its graph's inputs.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Input<'a> {
+    /// Row-major values, for [`Graph::input`].
+    Values(&'a [f32]),
+    /// Row numbers, for [`Graph::index_input`].
+    Indices(&'a [u32]),
+}
+
+/// What a run returns: its outputs, then any stages that its capture keeps.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outputs(Vec<(String, Matrix)>);
+
+impl Outputs {
+    /// Removes and returns the first result called `name`.
+    pub fn take(&mut self, name: &str) -> Result<Matrix> {
+        let place = self.0.iter().position(|(known, _)| known == name);
+        Ok(self.0.remove(place.ok_or_else(|| Error::Run(format!("the run has no result called {name}")))?).1)
+    }
+}
+
+impl IntoIterator for Outputs {
+    type Item = (String, Matrix);
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+/// The inputs that a capture takes and the results that it gives.
+#[derive(Clone, Debug)]
+pub struct Signature {
+    /// Each input's shape, and its limit if it holds indices.
+    inputs: Vec<(Shape, Option<usize>)>,
+    results: Vec<(String, Shape)>,
+}
+
+impl Signature {
+    /// The signature of `graph`.
+    pub fn new(graph: &Graph, stages: Stages) -> Result<Self> {
+        let ends = graph.results(stages).map(|(_, x)| x).chain(graph.stores().iter().map(|(_, x)| *x));
+        for end in ends {
+            let node = graph.nodes().get(end.index()).filter(|node| node.shape == end.shape());
+            graph.require(node.is_some_and(|node| !matches!(node.op, Op::IndexInput { .. })), || {
+                format!("the result {} is an index input, or belongs to another graph", end.shape())
+            })?;
+        }
+        Ok(Self {
+            inputs: graph.inputs().iter().map(|&x| (x.shape(), graph.index_limit(x))).collect(),
+            results: graph.results(stages).map(|(name, x)| (name.into(), x.shape())).collect(),
+        })
+    }
+
+    fn check<'a>(&self, inputs: &'a [Input<'a>]) -> Result<CheckedInputs<'a>> {
+        if inputs.len() != self.inputs.len() {
+            return Err(Error::Run(format!("the graph takes {} inputs, not {}", self.inputs.len(), inputs.len())));
+        }
+        for (place, (input, &(shape, limit))) in inputs.iter().zip(&self.inputs).enumerate() {
+            let fits = match (input, limit) {
+                (Input::Values(values), None) => values.len() == shape.elements(),
+                (Input::Indices(rows), Some(limit)) => {
+                    rows.len() == shape.rows && rows.iter().all(|&row| (row as usize) < limit)
+                }
+                _ => false,
+            };
+            if !fits {
+                return Err(Error::Run(match limit {
+                    None => format!("input {place} must be the {} values of {shape}", shape.elements()),
+                    Some(limit) => format!("input {place} must be {} indices below {limit}", shape.rows),
+                }));
+            }
+        }
+        Ok(CheckedInputs(inputs))
+    }
+}
+
+/// Inputs whose number, kinds, lengths and indices fit a [`Signature`]. Places are those of [`Graph::inputs`].
+#[derive(Clone, Copy, Debug)]
+pub struct CheckedInputs<'a>(&'a [Input<'a>]);
+
+impl<'a> CheckedInputs<'a> {
+    /// The values of an [`Op::Input`].
+    pub fn values(self, place: usize) -> &'a [f32] {
+        match self.0[place] {
+            Input::Values(values) => values,
+            Input::Indices(_) => panic!("input {place} holds indices"),
+        }
+    }
+
+    /// The row numbers of an [`Op::IndexInput`].
+    pub fn indices(self, place: usize) -> &'a [u32] {
+        match self.0[place] {
+            Input::Indices(rows) => rows,
+            Input::Values(_) => panic!("input {place} holds values"),
+        }
+    }
+}

@@ -1,0 +1,314 @@
+//! The ops that a model adds to a graph, each with the check of its operands' shapes.
+
+use std::sync::Arc;
+
+use crate::{Attention, Axis, Bias, Binary, Constant, Conv, Graph, Grid, NO_ROW, Op, Result, Shape, Tensor, Unary};
+
+/// What [`Graph::attention`] adds to the scores of each head.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum AttentionBias {
+    /// `[heads * queries in a window, keys in a window]`, the same for every window.
+    Table(Tensor),
+    /// The key at `(y, x)` gets `by_row[query, head, y] + by_column[query, head, x]`.
+    RowAndColumn {
+        /// The grid that a window's keys form.
+        grid: Grid,
+        /// `[queries, heads * height]`.
+        by_row: Tensor,
+        /// `[queries, heads * width]`.
+        by_column: Tensor,
+    },
+}
+
+/// The form of an attention. By default every query sees every key, and scores are divided by √(head size).
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct AttentionOptions {
+    heads: usize,
+    kv_heads: usize,
+    windows: usize,
+    scale: Option<f32>,
+    causal: bool,
+    key_mask: Option<Tensor>,
+    bias: Option<AttentionBias>,
+}
+
+impl AttentionOptions {
+    /// Attention with `heads` heads side by side in the columns.
+    pub fn heads(heads: usize) -> Self {
+        Self { heads, kv_heads: heads, windows: 1, scale: None, causal: false, key_mask: None, bias: None }
+    }
+
+    /// Keys and values have only `kv_heads` heads, each shared by neighbouring heads of the queries.
+    pub fn kv_heads(self, kv_heads: usize) -> Self {
+        Self { kv_heads, ..self }
+    }
+
+    /// Queries and keys fall into `windows` equal runs of rows, and a run sees only its counterpart.
+    pub fn windows(self, windows: usize) -> Self {
+        Self { windows, ..self }
+    }
+
+    /// Another factor on the dot products.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+
+    /// A query sees no later key.
+    pub fn causal(self) -> Self {
+        Self { causal: true, ..self }
+    }
+
+    /// `mask` is `[1, keys]`, with [`MASKED`](crate::MASKED) for the keys that no query sees and zero for the rest.
+    pub fn key_mask(self, mask: Tensor) -> Self {
+        Self { key_mask: Some(mask), ..self }
+    }
+
+    /// Adds `bias` to the scores.
+    pub fn bias(self, bias: AttentionBias) -> Self {
+        Self { bias: Some(bias), ..self }
+    }
+}
+
+fn divides(parts: usize, whole: usize) -> bool {
+    parts > 0 && whole % parts == 0
+}
+
+impl Graph {
+    /// `a b`.
+    pub fn matmul(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
+        self.product(a, b, None, false)
+    }
+
+    /// `x weightᵀ + bias`. The weight is `[out, in]`, as PyTorch stores it, and need not be a constant.
+    pub fn linear(&mut self, x: Tensor, weight: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
+        self.product(x, weight, bias, true)
+    }
+
+    /// `a b + bias`, or `a bᵀ + bias` if `transposed`.
+    #[doc(hidden)]
+    pub fn product(&mut self, a: Tensor, b: Tensor, bias: Option<Tensor>, transposed: bool) -> Result<Tensor> {
+        let (inner, cols) = if transposed { (b.cols(), b.rows()) } else { (b.rows(), b.cols()) };
+        self.require(a.cols() == inner, || {
+            format!("cannot multiply {} by {}{}", a.shape(), b.shape(), if transposed { " transposed" } else { "" })
+        })?;
+        let shape = Shape::new(a.rows(), cols);
+        self.require_row("bias", bias, shape)?;
+        self.add_node(Op::MatMul { transposed }, [a, b].into_iter().chain(bias).collect(), shape)
+    }
+
+    /// A convolution of the image `x`. The weight is `[out, in * kernel * kernel]`, in PyTorch's order.
+    pub fn conv(&mut self, x: Tensor, weight: &Constant, bias: Option<Tensor>, conv: Conv) -> Result<Tensor> {
+        let Conv { grid, kernel, stride, padding } = conv;
+        let fits = kernel > 0 && stride > 0 && kernel <= grid.height.min(grid.width) + 2 * padding;
+        self.require(fits && x.rows() == grid.cells() && weight.shape().cols == x.cols() * kernel * kernel, || {
+            format!("cannot convolve {} with {} as {conv:?}", x.shape(), weight.shape())
+        })?;
+        let shape = Shape::new(conv.output().cells(), weight.shape().rows);
+        self.require_row("bias", bias, shape)?;
+        let weight = self.constant(weight);
+        self.add_node(Op::Conv(conv), [x, weight].into_iter().chain(bias).collect(), shape)
+    }
+
+    /// `function` of each element.
+    pub fn unary(&mut self, function: Unary, x: Tensor) -> Result<Tensor> {
+        if let Unary::Clamp { min, max } = function {
+            self.require(min <= max, || format!("cannot clamp between {min} and {max}"))?;
+        }
+        self.add_node(Op::Unary(function), vec![x], x.shape())
+    }
+
+    /// `x * scale + offset`.
+    pub fn affine(&mut self, x: Tensor, scale: f32, offset: f32) -> Result<Tensor> {
+        self.unary(Unary::Affine { scale, offset }, x)
+    }
+
+    /// `x` held between `min` and `max`.
+    pub fn clamp(&mut self, x: Tensor, min: f32, max: f32) -> Result<Tensor> {
+        self.unary(Unary::Clamp { min, max }, x)
+    }
+
+    /// `max(x, 0)`.
+    pub fn relu(&mut self, x: Tensor) -> Result<Tensor> {
+        self.clamp(x, 0.0, f32::INFINITY)
+    }
+
+    /// The exact GELU.
+    pub fn gelu(&mut self, x: Tensor) -> Result<Tensor> {
+        self.unary(Unary::Gelu, x)
+    }
+
+    /// `a + b`. An operand with one row or one column is repeated along that axis.
+    pub fn add(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
+        self.binary(Binary::Add, a, b)
+    }
+
+    /// `a - b`, repeated as in [`Graph::add`].
+    pub fn sub(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
+        self.binary(Binary::Sub, a, b)
+    }
+
+    /// `a * b` element by element, repeated as in [`Graph::add`].
+    pub fn mul(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
+        self.binary(Binary::Mul, a, b)
+    }
+
+    #[doc(hidden)]
+    pub fn binary(&mut self, function: Binary, a: Tensor, b: Tensor) -> Result<Tensor> {
+        let agree = |m: usize, n: usize| m == n || m == 1 || n == 1;
+        self.require(agree(a.rows(), b.rows()) && agree(a.cols(), b.cols()), || {
+            format!("cannot {} {} and {}", format!("{function:?}").to_lowercase(), a.shape(), b.shape())
+        })?;
+        self.add_node(Op::Binary(function), vec![a, b], Shape::new(a.rows().max(b.rows()), a.cols().max(b.cols())))
+    }
+
+    /// Each row brought to zero mean and unit variance, then scaled and shifted by column.
+    pub fn layer_norm(&mut self, x: Tensor, weight: Tensor, bias: Tensor, epsilon: f32) -> Result<Tensor> {
+        self.row_norm(x, &[weight, bias], true, epsilon)
+    }
+
+    /// Each row divided by its root mean square, then scaled by column.
+    pub fn rms_norm(&mut self, x: Tensor, weight: Tensor, epsilon: f32) -> Result<Tensor> {
+        self.row_norm(x, &[weight], false, epsilon)
+    }
+
+    /// `affine` is empty, a weight, or a weight and a bias.
+    #[doc(hidden)]
+    pub fn row_norm(&mut self, x: Tensor, affine: &[Tensor], centred: bool, epsilon: f32) -> Result<Tensor> {
+        self.require(affine.len() <= 2, || "a norm takes at most a weight and a bias".into())?;
+        self.require_row("weight", affine.first().copied(), x.shape())?;
+        self.require_row("bias", affine.get(1).copied(), x.shape())?;
+        self.add_node(Op::RowNorm { centred, epsilon }, [&[x], affine].concat(), x.shape())
+    }
+
+    /// Each of `groups` runs of columns normalised over all rows, then scaled and shifted by column.
+    pub fn group_norm(
+        &mut self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        groups: usize,
+        epsilon: f32,
+    ) -> Result<Tensor> {
+        self.require(divides(groups, x.cols()), || format!("cannot split {} into {groups} groups", x.shape()))?;
+        self.require_row("weight", Some(weight), x.shape())?;
+        self.require_row("bias", Some(bias), x.shape())?;
+        self.add_node(Op::GroupNorm { groups, epsilon }, vec![x, weight, bias], x.shape())
+    }
+
+    /// The sum of all rows, as one row.
+    pub fn sum_rows(&mut self, x: Tensor) -> Result<Tensor> {
+        self.add_node(Op::SumRows, vec![x], Shape::new(1, x.cols()))
+    }
+
+    /// Turns neighbouring pairs of columns in each head. `table` is `[rows, head size]`: cosine, sine, cosine, …
+    pub fn rope(&mut self, x: Tensor, table: Tensor) -> Result<Tensor> {
+        self.require(table.rows() == x.rows() && divides(2, table.cols()) && divides(table.cols(), x.cols()), || {
+            format!("cannot rotate {} by the table {}", x.shape(), table.shape())
+        })?;
+        self.add_node(Op::Rope, vec![x, table], x.shape())
+    }
+
+    /// Scaled dot-product attention. Keys and values have the same shape, and the result has that of `q`.
+    pub fn attention(&mut self, q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions) -> Result<Tensor> {
+        let AttentionOptions { heads, kv_heads, windows, scale, causal, key_mask, bias } = options;
+        let split = divides(heads, q.cols()) && divides(kv_heads, heads) && k.cols() == q.cols() / heads * kv_heads;
+        let runs = divides(windows, q.rows()) && divides(windows, k.rows()) && (!causal || q.rows() == k.rows());
+        self.require(split && runs && k.shape() == v.shape(), || {
+            let (q, k, v, kind) = (q.shape(), k.shape(), v.shape(), if causal { "causal windows" } else { "windows" });
+            format!(
+                "queries {q} in {heads} heads, and keys {k} and values {v} in {kv_heads}, do not form {windows} {kind}"
+            )
+        })?;
+        let (queries, keys) = (q.rows() / windows, k.rows() / windows);
+        let mut extras: Vec<_> = key_mask.iter().map(|&mask| ("key mask", mask, Shape::new(1, k.rows()))).collect();
+        let bias = match bias {
+            None => Bias::None,
+            Some(AttentionBias::Table(table)) => {
+                extras.push(("bias", table, Shape::new(heads * queries, keys)));
+                Bias::Table
+            }
+            Some(AttentionBias::RowAndColumn { grid, by_row, by_column }) => {
+                self.require(grid.cells() == keys, || format!("{keys} keys do not form {grid:?}"))?;
+                extras.push(("bias by row", by_row, Shape::new(q.rows(), heads * grid.height)));
+                extras.push(("bias by column", by_column, Shape::new(q.rows(), heads * grid.width)));
+                Bias::RowAndColumn(grid)
+            }
+        };
+        for &(role, x, expected) in &extras {
+            self.require(x.shape() == expected, || format!("the {role} is {} and must be {expected}", x.shape()))?;
+        }
+        let scale = scale.unwrap_or(((q.cols() / heads) as f32).sqrt().recip());
+        let op =
+            Op::Attention(Attention { heads, kv_heads, windows, scale, causal, key_mask: key_mask.is_some(), bias });
+        self.add_node(op, [q, k, v].into_iter().chain(extras.iter().map(|extra| extra.1)).collect(), q.shape())
+    }
+
+    /// The listed rows of `x`. [`NO_ROW`] gives a row of zeros.
+    pub fn gather_rows(&mut self, x: Tensor, rows: impl Into<Arc<[u32]>>) -> Result<Tensor> {
+        let rows = rows.into();
+        let last = rows.iter().copied().filter(|&row| row != NO_ROW).max().unwrap_or(0);
+        self.require((last as usize) < x.rows(), || format!("{} has no row {last}", x.shape()))?;
+        let shape = Shape::new(rows.len(), x.cols());
+        self.add_node(Op::GatherRows(rows), vec![x], shape)
+    }
+
+    /// `count` rows of `x`, from `start` on.
+    pub fn slice_rows(&mut self, x: Tensor, start: usize, count: usize) -> Result<Tensor> {
+        self.gather_rows(x, (start..start + count).map(|row| row as u32).collect::<Vec<_>>())
+    }
+
+    /// The rows of `x` that an [`index_input`](Graph::index_input) lists.
+    pub fn take_rows(&mut self, x: Tensor, indices: Tensor) -> Result<Tensor> {
+        let limit = self.index_limit(indices).unwrap_or(0);
+        self.require(limit <= x.rows(), || format!("indices below {limit} cannot choose from {}", x.shape()))?;
+        self.add_node(Op::TakeRows, vec![x, indices], Shape::new(indices.rows(), x.cols()))
+    }
+
+    /// `count` columns of `x`, from `start` on.
+    pub fn slice_columns(&mut self, x: Tensor, start: usize, count: usize) -> Result<Tensor> {
+        self.require(start + count <= x.cols(), || format!("{} has no columns {start}..{}", x.shape(), start + count))?;
+        self.add_node(Op::SliceColumns { start }, vec![x], Shape::new(x.rows(), count))
+    }
+
+    /// `a`, then `b`.
+    pub fn concat(&mut self, axis: Axis, a: Tensor, b: Tensor) -> Result<Tensor> {
+        let (fits, shape) = match axis {
+            Axis::Rows => (a.cols() == b.cols(), Shape::new(a.rows() + b.rows(), a.cols())),
+            Axis::Columns => (a.rows() == b.rows(), Shape::new(a.rows(), a.cols() + b.cols())),
+        };
+        self.require(fits, || format!("cannot join the {axis:?} of {} and {}", a.shape(), b.shape()))?;
+        self.add_node(Op::Concat(axis), vec![a, b], shape)
+    }
+
+    /// Sees `x` as an array of `dims`, moves axis `order[i]` to place `i`, and reads the array out into `shape`.
+    ///
+    /// A device does this quickly when the last axis stays last and is one row of the result.
+    pub fn permute(&mut self, x: Tensor, dims: &[usize], order: &[usize], shape: Shape) -> Result<Tensor> {
+        let is_order = order.len() == dims.len() && (0..dims.len()).all(|axis| order.contains(&axis));
+        let count = x.shape().elements();
+        self.require(is_order && dims.iter().product::<usize>() == count && shape.elements() == count, || {
+            format!("cannot permute {} as {dims:?} by {order:?} into {shape}", x.shape())
+        })?;
+        self.add_node(Op::Permute { dims: dims.to_vec(), order: order.to_vec() }, vec![x], shape)
+    }
+
+    /// The same elements in the same row-major order, in another shape.
+    pub fn reshape(&mut self, x: Tensor, shape: Shape) -> Result<Tensor> {
+        self.permute(x, &[x.shape().elements()], &[0], shape)
+    }
+
+    /// Rows for columns.
+    pub fn transpose(&mut self, x: Tensor) -> Result<Tensor> {
+        self.permute(x, &[x.rows(), x.cols()], &[1, 0], Shape::new(x.cols(), x.rows()))
+    }
+
+    fn require_row(&self, role: &str, row: Option<Tensor>, of: Shape) -> Result<()> {
+        row.map_or(Ok(()), |row| {
+            self.require(row.shape() == Shape::new(1, of.cols), || {
+                format!("the {role} {} does not fit {of}", row.shape())
+            })
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Matrix products and convolutions, on the `gemm` crate.
+
+use gemm::Parallelism;
+use rayon::prelude::*;
+
+use super::View;
+use crate::{Conv, Shape};
+
+/// A matrix whose rows and columns lie at any fixed distances in a slice.
+#[derive(Clone, Copy)]
+pub struct Strided<'a> {
+    values: &'a [f32],
+    shape: Shape,
+    row_stride: usize,
+    column_stride: usize,
+}
+
+impl<'a> Strided<'a> {
+    /// A matrix with contiguous rows that start `row_stride` apart.
+    pub fn new(values: &'a [f32], shape: Shape, row_stride: usize) -> Self {
+        assert!(shape.elements() > 0 && (shape.rows - 1) * row_stride + shape.cols <= values.len());
+        Self { values, shape, row_stride, column_stride: 1 }
+    }
+
+    fn dense(x: View<'a>) -> Self {
+        Self::new(x.values, x.shape, x.shape.cols)
+    }
+
+    pub fn transposed(self) -> Self {
+        let shape = Shape::new(self.shape.cols, self.shape.rows);
+        Self { shape, row_stride: self.column_stride, column_stride: self.row_stride, ..self }
+    }
+}
+
+/// Writes `scale a b + bias` to `out`, in row-major order.
+pub fn multiply(a: Strided, b: Strided, scale: f32, bias: Option<&[f32]>, out: &mut [f32], threads: Parallelism) {
+    let (rows, inner, cols) = (a.shape.rows, a.shape.cols, b.shape.cols);
+    assert!(b.shape.rows == inner && out.len() == rows * cols);
+    if let Some(bias) = bias {
+        out.chunks_mut(cols).for_each(|row| row.copy_from_slice(bias));
+    }
+    #[rustfmt::skip]
+    // SAFETY: `Strided::new` saw that the last elements of `a` and `b` lie in their slices, and the assertion above
+    // that the three shapes agree. `out` is borrowed mutably, so it overlaps neither.
+    unsafe {
+        gemm::gemm(
+            rows, cols, inner,
+            out.as_mut_ptr(), 1, cols as isize, bias.is_some(),
+            a.values.as_ptr(), a.column_stride as isize, a.row_stride as isize,
+            b.values.as_ptr(), b.column_stride as isize, b.row_stride as isize,
+            1.0, scale, false, false, false, threads,
+        )
+    };
+}
+
+pub fn matmul(a: View, b: View, bias: Option<&[f32]>, transposed: bool, out: &mut [f32]) {
+    let b = if transposed { Strided::dense(b).transposed() } else { Strided::dense(b) };
+    multiply(Strided::dense(a), b, 1.0, bias, out, Parallelism::Rayon(0));
+}
+
+/// Gathers the patches of a block of output pixels, and multiplies them by the weight.
+pub fn conv(x: View, weight: View, bias: Option<&[f32]>, conv: Conv, out: &mut [f32]) {
+    const PIXELS_AT_ONCE: usize = 512;
+    let Conv { grid, kernel, stride, padding } = conv;
+    let (Shape { rows: width, cols: patch_size }, across) = (weight.shape, conv.output().width);
+    let inside = |at: usize, tap: usize, extent| (at * stride + tap).checked_sub(padding).filter(|&at| at < extent);
+    out.par_chunks_mut(PIXELS_AT_ONCE * width).enumerate().for_each_init(Vec::new, |patches, (block, out)| {
+        let shape = Shape::new(out.len() / width, patch_size);
+        patches.clear();
+        patches.resize(shape.elements(), 0.0);
+        for (pixel, patch) in (block * PIXELS_AT_ONCE..).zip(patches.chunks_mut(patch_size)) {
+            for tap in 0..kernel * kernel {
+                let row = inside(pixel / across, tap / kernel, grid.height);
+                let Some((row, column)) = row.zip(inside(pixel % across, tap % kernel, grid.width)) else { continue };
+                for (taps, &value) in patch.chunks_exact_mut(kernel * kernel).zip(x.row(row * grid.width + column)) {
+                    taps[tap] = value;
+                }
+            }
+        }
+        let patches = Strided::new(patches, shape, patch_size);
+        multiply(patches, Strided::dense(weight).transposed(), 1.0, bias, out, Parallelism::None);
+    });
+}

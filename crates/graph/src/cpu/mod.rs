@@ -1,0 +1,186 @@
+//! The fp32 reference: what every op means, computed on the host's threads.
+
+mod attention;
+mod elementwise;
+mod math;
+mod matmul;
+mod movement;
+mod norm;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::{
+    Backend, Capture, CheckedInputs, Constant, Error, Graph, Node, Op, Progress, Result, Shape, Signature, Stages,
+    Tensor, WeakHandle,
+};
+
+type Values = Arc<Vec<f32>>;
+
+/// An operand: row-major values and their shape.
+#[derive(Clone, Copy)]
+struct View<'a> {
+    values: &'a [f32],
+    shape: Shape,
+}
+
+impl<'a> View<'a> {
+    fn row(self, row: usize) -> &'a [f32] {
+        &self.values[row * self.shape.cols..][..self.shape.cols]
+    }
+}
+
+/// The fp32 CPU reference, against which every device is judged. It ignores [`Accuracy`](crate::Accuracy).
+#[derive(Clone, Default)]
+pub struct Cpu {
+    /// Constants and states by id.
+    stored: Arc<Mutex<HashMap<u64, (WeakHandle, Values)>>>,
+}
+
+impl Cpu {
+    /// A backend that holds nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn stored(&self) -> MutexGuard<'_, HashMap<u64, (WeakHandle, Values)>> {
+        self.stored.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn fetch(&self, id: u64) -> Option<Values> {
+        self.stored().get(&id).map(|(_, values)| values.clone())
+    }
+
+    fn constant(&self, constant: &Constant) -> Values {
+        self.fetch(constant.id()).unwrap_or_else(|| {
+            let values = Arc::new(constant.values());
+            self.stored().insert(constant.id(), (constant.downgrade(), values.clone()));
+            values
+        })
+    }
+}
+
+impl Backend for Cpu {
+    fn name(&self) -> String {
+        "cpu".into()
+    }
+
+    fn capture(&self, graph: &Graph, stages: Stages) -> Result<Box<dyn Capture>> {
+        let signature = Signature::new(graph, stages)?;
+        self.stored().retain(|_, (handle, _)| handle.is_alive());
+        let live = graph.live(stages);
+        let steps: Vec<usize> = (0..live.len()).filter(|&index| live[index]).collect();
+        let results: Vec<Tensor> = graph.results(stages).map(|(_, x)| x).collect();
+        let mut last_use = vec![0; live.len()];
+        for &index in &steps {
+            let node = &graph.nodes()[index];
+            node.inputs.iter().for_each(|operand| last_use[operand.index()] = index);
+            if let Op::Constant(constant) = &node.op {
+                self.constant(constant);
+            }
+        }
+        for end in results.iter().chain(graph.stores().iter().map(|(_, x)| x)) {
+            last_use[end.index()] = usize::MAX;
+        }
+        Ok(Box::new(CpuCapture { cpu: self.clone(), graph: graph.clone(), signature, steps, last_use, results }))
+    }
+}
+
+struct CpuCapture {
+    cpu: Cpu,
+    graph: Graph,
+    signature: Signature,
+    /// The nodes to compute.
+    steps: Vec<usize>,
+    /// For each node, the last one that reads it.
+    last_use: Vec<usize>,
+    results: Vec<Tensor>,
+}
+
+impl Capture for CpuCapture {
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn execute(&mut self, inputs: CheckedInputs<'_>, progress: Progress<'_>) -> Result<Vec<Vec<f32>>> {
+        let nodes = self.graph.nodes();
+        let place = |index| self.graph.inputs().partition_point(|input| input.index() < index);
+        let total: f64 = self.steps.iter().map(|&index| work(&nodes[index])).sum();
+        let mut done = 0.0;
+        let mut values = vec![Values::default(); nodes.len()];
+        // Dead tensors' buffers by length. Fresh pages from the system would cost as much as most ops.
+        let mut spare: HashMap<usize, Vec<Vec<f32>>> = HashMap::new();
+        for &index in &self.steps {
+            let node = &nodes[index];
+            values[index] = match &node.op {
+                Op::Input => Arc::new(inputs.values(place(index)).to_vec()),
+                Op::IndexInput { .. } => continue,
+                Op::Constant(constant) => self.cpu.constant(constant),
+                Op::Load(state) => self
+                    .cpu
+                    .fetch(state.id())
+                    .ok_or_else(|| Error::Run(format!("the state {state:?} is loaded before any run has stored it")))?,
+                op => {
+                    let length = node.shape.elements();
+                    let mut out = spare.get_mut(&length).and_then(Vec::pop).unwrap_or_else(|| vec![0.0; length]);
+                    let view = |x: &Tensor| View { values: &values[x.index()], shape: x.shape() };
+                    let operands: Vec<View> = node.inputs.iter().map(view).collect();
+                    if let Op::TakeRows = op {
+                        movement::gather_rows(operands[0], inputs.indices(place(node.inputs[1].index())), &mut out);
+                    } else {
+                        compute(op, &operands, node.shape, &mut out);
+                    }
+                    Arc::new(out)
+                }
+            };
+            for dead in node.inputs.iter().filter(|x| self.last_use[x.index()] == index) {
+                if let Some(buffer) = Arc::into_inner(std::mem::take(&mut values[dead.index()])) {
+                    spare.entry(buffer.len()).or_default().push(buffer);
+                }
+            }
+            done += work(node);
+            progress((done / total) as f32);
+        }
+        for (state, x) in self.graph.stores() {
+            self.cpu.stored().insert(state.id(), (state.downgrade(), values[x.index()].clone()));
+        }
+        let results: Vec<Values> = self.results.iter().map(|x| values[x.index()].clone()).collect();
+        drop(values);
+        Ok(results.into_iter().map(Arc::unwrap_or_clone).collect())
+    }
+}
+
+/// Overwrites all of `out` with the result of `op`.
+fn compute(op: &Op, operands: &[View], shape: Shape, out: &mut [f32]) {
+    let (x, third) = (operands[0], operands.get(2).map(|bias| bias.values));
+    match op {
+        Op::MatMul { transposed } => matmul::matmul(x, operands[1], third, *transposed, out),
+        Op::Conv(conv) => matmul::conv(x, operands[1], third, *conv, out),
+        Op::Unary(function) => elementwise::unary(*function, x.values, out),
+        Op::Binary(function) => elementwise::binary(*function, x, operands[1], shape, out),
+        Op::RowNorm { centred, epsilon } => norm::row_norm(x, &operands[1..], *centred, *epsilon, out),
+        Op::GroupNorm { groups, epsilon } => norm::group_norm(x, operands[1], operands[2], *groups, *epsilon, out),
+        Op::SumRows => norm::sum_rows(x, out),
+        Op::Rope => elementwise::rope(x, operands[1], out),
+        Op::Attention(form) => attention::attention(*form, operands, out),
+        Op::GatherRows(rows) => movement::gather_rows(x, rows, out),
+        Op::SliceColumns { start } => movement::slice_columns(x, *start, shape.cols, out),
+        Op::Concat(axis) => movement::concat(*axis, x, operands[1], out),
+        Op::Permute { dims, order } => movement::permute(x.values, dims, order, out),
+        Op::Input | Op::IndexInput { .. } | Op::Constant(_) | Op::Load(_) | Op::TakeRows => {
+            unreachable!("{op:?} needs more than its operands' values")
+        }
+    }
+}
+
+/// Roughly the multiply-adds in a node, to report progress by.
+fn work(node: &Node) -> f64 {
+    let per_element = match &node.op {
+        Op::IndexInput { .. } => 0,
+        Op::MatMul { .. } => node.inputs[0].cols(),
+        Op::Conv(_) => node.inputs[1].cols(),
+        Op::Attention(form) => 2 * node.inputs[1].rows() / form.windows,
+        _ => 1,
+    };
+    node.shape.elements() as f64 * per_element as f64
+}

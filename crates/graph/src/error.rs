@@ -1,0 +1,58 @@
+//! What can go wrong between a checkpoint and a result.
+
+use std::path::PathBuf;
+
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure to load weights, to build a graph or to run it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An op was given operands that do not fit.
+    #[error("in {layer}: {problem}")]
+    Shape {
+        /// The scope in which the op was built.
+        layer: String,
+        /// The op, and the shapes that it was given.
+        problem: String,
+    },
+    /// A run was given inputs, or asked for outputs, that its graph does not have.
+    #[error("{0}")]
+    Run(String),
+    /// A weights file could not be read.
+    #[error("cannot read the weights in {}: {problem}", path.display())]
+    Checkpoint {
+        /// The file.
+        path: PathBuf,
+        /// The cause, and the remedy where there is one.
+        problem: String,
+    },
+    /// The checkpoint lacks a tensor that the model needs.
+    #[error("the weights have no tensor {name}; use a complete checkpoint of this model")]
+    MissingTensor {
+        /// The tensor's full name.
+        name: String,
+    },
+    /// The checkpoint holds a tensor in a form that the model cannot use.
+    #[error("the tensor {name} is {found} where the model needs {expected}; use the config.json of these weights")]
+    MisshapenTensor {
+        /// The tensor's full name.
+        name: String,
+        /// What the checkpoint holds.
+        found: String,
+        /// What the model asked for.
+        expected: String,
+    },
+    /// A device could not capture or run a graph.
+    #[error(transparent)]
+    Backend(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// Wraps a backend's own error, or its message.
+    #[doc(hidden)]
+    pub fn backend(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Backend(error.into())
+    }
+}

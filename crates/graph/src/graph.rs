@@ -1,0 +1,189 @@
+//! A graph's nodes, scopes and ends. The ops that can be added to it are in `builder`.
+
+use std::sync::Arc;
+
+use crate::{Accuracy, Constant, Error, Node, Op, Result, Shape, Stages, State};
+
+/// A value in a [`Graph`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tensor {
+    index: usize,
+    shape: Shape,
+}
+
+impl Tensor {
+    /// The place of its node in [`Graph::nodes`].
+    #[doc(hidden)]
+    pub fn index(self) -> usize {
+        self.index
+    }
+
+    /// Its size.
+    pub fn shape(self) -> Shape {
+        self.shape
+    }
+
+    /// Its tokens.
+    pub fn rows(self) -> usize {
+        self.shape.rows
+    }
+
+    /// Its channels.
+    pub fn cols(self) -> usize {
+        self.shape.cols
+    }
+}
+
+/// A computation with fixed shapes. Each op checks its operands as it is added.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    nodes: Vec<Node>,
+    inputs: Vec<Tensor>,
+    outputs: Vec<(String, Tensor)>,
+    stages: Vec<(String, Tensor)>,
+    stores: Vec<(State, Tensor)>,
+    scope: Arc<str>,
+    accuracy: Accuracy,
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Values that each run is given. A run lists its inputs in the order in which they were added.
+    pub fn input(&mut self, shape: Shape) -> Tensor {
+        self.push_input(Op::Input, shape)
+    }
+
+    /// `count` row numbers below `limit` that each run is given, for [`Graph::take_rows`].
+    pub fn index_input(&mut self, count: usize, limit: usize) -> Tensor {
+        self.push_input(Op::IndexInput { limit }, Shape::new(count, 1))
+    }
+
+    /// Weights or a table.
+    pub fn constant(&mut self, constant: &Constant) -> Tensor {
+        self.push(Op::Constant(constant.clone()), Vec::new(), constant.shape())
+    }
+
+    /// What `state` holds when the run starts.
+    pub fn load(&mut self, state: &State) -> Tensor {
+        self.push(Op::Load(state.clone()), Vec::new(), state.shape())
+    }
+
+    /// Has each run leave `x` in `state` when it ends.
+    pub fn store(&mut self, state: &State, x: Tensor) -> Result<()> {
+        self.require(x.shape == state.shape(), || format!("cannot store {} in the state {state:?}", x.shape))?;
+        self.stores.push((state.clone(), x));
+        Ok(())
+    }
+
+    /// Has each run return `x` under `name`.
+    pub fn output(&mut self, name: impl Into<String>, x: Tensor) {
+        self.outputs.push((name.into(), x));
+    }
+
+    /// Like [`Graph::output`], but only for a capture that keeps its stages. Otherwise it costs nothing.
+    pub fn stage(&mut self, name: impl Into<String>, x: Tensor) {
+        self.stages.push((name.into(), x));
+    }
+
+    /// Names the ops that `build` adds, in errors and reports. The innermost scope's name is the one that counts.
+    pub fn scope<T>(&mut self, name: &str, build: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.scope, name.into());
+        let built = build(self);
+        self.scope = outer;
+        built
+    }
+
+    /// Asks for `accuracy` in the ops that `build` adds. The innermost request is the one that counts.
+    pub fn with_accuracy<T>(&mut self, accuracy: Accuracy, build: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.accuracy, accuracy);
+        let built = build(self);
+        self.accuracy = outer;
+        built
+    }
+
+    /// Every node, each after its operands.
+    #[doc(hidden)]
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The inputs, in the order in which a run lists them.
+    #[doc(hidden)]
+    pub fn inputs(&self) -> &[Tensor] {
+        &self.inputs
+    }
+
+    /// What each run leaves in states.
+    #[doc(hidden)]
+    pub fn stores(&self) -> &[(State, Tensor)] {
+        &self.stores
+    }
+
+    /// What each run returns: the outputs, then the stages if they are kept.
+    #[doc(hidden)]
+    pub fn results(&self, stages: Stages) -> impl Iterator<Item = (&str, Tensor)> {
+        let kept = if stages == Stages::Keep { &self.stages[..] } else { &[] };
+        self.outputs.iter().chain(kept).map(|(name, x)| (name.as_str(), *x))
+    }
+
+    /// For each node, whether a result or a store depends on it.
+    #[doc(hidden)]
+    pub fn live(&self, stages: Stages) -> Vec<bool> {
+        let mut live = vec![false; self.nodes.len()];
+        for end in self.results(stages).map(|(_, x)| x).chain(self.stores.iter().map(|(_, x)| *x)) {
+            live[end.index] = true;
+        }
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if live[index] {
+                node.inputs.iter().for_each(|operand| live[operand.index] = true);
+            }
+        }
+        live
+    }
+
+    /// Adds a node whose operands are all values of this graph, but for the indices of [`Op::TakeRows`].
+    pub(crate) fn add_node(&mut self, op: Op, inputs: Vec<Tensor>, shape: Shape) -> Result<Tensor> {
+        for (place, x) in inputs.iter().enumerate() {
+            let node = self.nodes.get(x.index).filter(|node| node.shape == x.shape);
+            self.require(node.is_some(), || format!("the operand {} belongs to another graph", x.shape))?;
+            self.require(x.shape.elements() > 0, || format!("the operand {} is empty", x.shape))?;
+            let wants_indices = matches!(op, Op::TakeRows) && place == 1;
+            self.require(self.index_limit(*x).is_some() == wants_indices, || {
+                "an index input can only choose the rows of take_rows".into()
+            })?;
+        }
+        self.require(shape.elements() > 0, || format!("the result {shape} is empty"))?;
+        Ok(self.push(op, inputs, shape))
+    }
+
+    pub(crate) fn index_limit(&self, x: Tensor) -> Option<usize> {
+        match self.nodes.get(x.index)?.op {
+            Op::IndexInput { limit } => Some(limit),
+            _ => None,
+        }
+    }
+
+    /// Fails with `problem` and the current scope's name unless `holds`.
+    pub(crate) fn require(&self, holds: bool, problem: impl FnOnce() -> String) -> Result<()> {
+        if holds {
+            return Ok(());
+        }
+        let layer = if self.scope.is_empty() { "the graph" } else { &self.scope };
+        Err(Error::Shape { layer: layer.into(), problem: problem() })
+    }
+
+    fn push_input(&mut self, op: Op, shape: Shape) -> Tensor {
+        let input = self.push(op, Vec::new(), shape);
+        self.inputs.push(input);
+        input
+    }
+
+    fn push(&mut self, op: Op, inputs: Vec<Tensor>, shape: Shape) -> Tensor {
+        self.nodes.push(Node { op, inputs, shape, scope: self.scope.clone(), accuracy: self.accuracy });
+        Tensor { index: self.nodes.len() - 1, shape }
+    }
+}

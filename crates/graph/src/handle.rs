@@ -1,0 +1,128 @@
+//! Tensors that outlive a graph: constants and states. Backends key their storage by these handles' ids.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use crate::Shape;
+
+struct Identity {
+    id: u64,
+    name: String,
+    shape: Shape,
+}
+
+impl Identity {
+    fn new(name: String, shape: Shape) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), name, shape }
+    }
+}
+
+struct Recipe {
+    identity: Identity,
+    produce: Box<dyn Fn() -> Vec<f32> + Send + Sync>,
+}
+
+/// Weights or a table. Clones are the same constant, which a backend stores once for all its captures.
+#[derive(Clone)]
+pub struct Constant(Arc<Recipe>);
+
+impl Constant {
+    /// A constant with the given row-major values.
+    pub fn new(name: impl Into<String>, shape: Shape, values: Vec<f32>) -> Self {
+        Self::lazy(name, shape, move || values.clone())
+    }
+
+    /// A constant whose values are made only when a backend asks, so that a model is never in memory all at once.
+    pub fn lazy(name: impl Into<String>, shape: Shape, produce: impl Fn() -> Vec<f32> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Recipe { identity: Identity::new(name.into(), shape), produce: Box::new(produce) }))
+    }
+
+    /// Its name, for messages.
+    pub fn name(&self) -> &str {
+        &self.0.identity.name
+    }
+
+    /// Its size.
+    pub fn shape(&self) -> Shape {
+        self.0.identity.shape
+    }
+
+    /// Its row-major values, made anew on each call.
+    ///
+    /// # Panics
+    /// If the values that it was given do not fill its shape.
+    pub fn values(&self) -> Vec<f32> {
+        let values = (self.0.produce)();
+        assert_eq!(values.len(), self.shape().elements(), "the values of {self:?} do not fill it");
+        values
+    }
+
+    /// A number that no other constant or state of this process has.
+    #[doc(hidden)]
+    pub fn id(&self) -> u64 {
+        self.0.identity.id
+    }
+
+    #[doc(hidden)]
+    pub fn downgrade(&self) -> WeakHandle {
+        WeakHandle(Arc::<Recipe>::downgrade(&self.0))
+    }
+}
+
+impl fmt::Debug for Constant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.name(), self.shape())
+    }
+}
+
+/// A tensor that stays on the device, written by one capture and read by others. Clones are the same state.
+#[derive(Clone)]
+pub struct State(Arc<Identity>);
+
+impl State {
+    /// A state in which nothing is stored yet.
+    pub fn new(name: impl Into<String>, shape: Shape) -> Self {
+        Self(Arc::new(Identity::new(name.into(), shape)))
+    }
+
+    /// Its name, for messages.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its size.
+    pub fn shape(&self) -> Shape {
+        self.0.shape
+    }
+
+    /// A number that no other constant or state of this process has.
+    #[doc(hidden)]
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    #[doc(hidden)]
+    pub fn downgrade(&self) -> WeakHandle {
+        WeakHandle(Arc::<Identity>::downgrade(&self.0))
+    }
+}
+
+impl fmt::Debug for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.name(), self.shape())
+    }
+}
+
+/// Tells a backend when nobody can name a constant or a state any more, so that its storage can go.
+#[derive(Clone, Debug)]
+pub struct WeakHandle(Weak<dyn Any + Send + Sync>);
+
+impl WeakHandle {
+    /// Whether some clone of the constant or state still exists.
+    pub fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
