@@ -8,6 +8,8 @@ pub const CLOCK_HZ: u64 = 1_350_000_000;
 pub const MAX_DRAM_BANKS: u32 = 8;
 /// Size of one DRAM bank.
 pub const DRAM_BANK_BYTES: u64 = 1 << 32;
+/// How much of a bank programs may use. The vendor's stack keeps off the last 16 MiB, and so does lensing.
+pub const DRAM_USABLE_BYTES: u32 = 0xFF00_0000;
 
 const FIRST_TENSIX_Y: u8 = 2;
 /// Columns 8 and 9 hold no Tensix tiles. Translation moves fused-off columns to the end.

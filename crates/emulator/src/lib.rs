@@ -2,4 +2,9 @@
 //!
 //! Internal to lensing: nothing here is a stable interface.
 
+pub mod kmd;
+mod open;
 pub mod pci;
+pub mod ttsim;
+
+pub use open::*;

@@ -1,0 +1,133 @@
+//! The runtime and the firmware on a whole device: the emulator, or what `LENSING_DEVICE` names.
+
+use std::env;
+use std::time::Duration;
+
+use lensing_abi::kernels::RelayArgs;
+use lensing_abi::l1::{ARENA_END, ARENA_START};
+use lensing_blackhole::memory_map::Core;
+use lensing_runtime::{Buffer, CommandBuffer, Device, Error};
+
+fn open() -> Device {
+    let driver = match env::var("LENSING_DEVICE").as_deref() {
+        Ok("ttsim") => lensing_emulator::open_ttsim(env::var("LENSING_TTSIM").unwrap()).unwrap(),
+        other => panic!("LENSING_DEVICE is {other:?}"),
+    };
+    Device::open(driver).unwrap()
+}
+
+/// Bytes in which no word repeats.
+fn pattern(seed: u32, bytes: usize) -> Vec<u8> {
+    (0..bytes as u32 / 4).flat_map(|index| (index ^ seed << 24).wrapping_mul(0x9E37_79B1).to_le_bytes()).collect()
+}
+
+/// Appends a relay from `source`, and gives its target.
+fn relay(device: &Device, commands: &mut CommandBuffer, label: &str, source: &Buffer, starved_tile: u32) -> Buffer {
+    let page_bytes = source.page_bytes();
+    let target = device.allocate(page_bytes, 2 * device.grid().tiles()).unwrap();
+    commands.push(label, &RelayArgs { source: source.address(), target: target.address(), page_bytes, starved_tile });
+    commands.keep(&target);
+    target
+}
+
+/// What a relay makes of `source`.
+fn relayed(device: &Device, source: &[u8], page_bytes: u32) -> Vec<u8> {
+    let (grid, pages) = (device.grid(), source.chunks(page_bytes as usize).collect::<Vec<_>>());
+    let tiles = (0..grid.tiles()).map(|tile| grid.position(tile));
+    tiles.flat_map(|(col, row)| [pages[col as usize], pages[(grid.cols + row) as usize]].concat()).collect()
+}
+
+#[test]
+fn buffers_come_back_as_they_were_written() {
+    let device = open();
+    // Empty, fewer pages than banks, ragged, several downloads, and pages that straddle downloads and windows.
+    let shapes = [(64, 0), (64, 1), (2048, 5), (1088, 1001), (4096, 777), (2_200_000, 9)];
+    let buffers = shapes.map(|(page_bytes, pages)| device.allocate(page_bytes, pages).unwrap());
+    for (seed, buffer) in (0..).zip(&buffers) {
+        device.write(buffer, &pattern(seed, buffer.bytes())).unwrap();
+    }
+    for (seed, buffer) in (0..).zip(&buffers) {
+        assert!(device.read(buffer).unwrap() == pattern(seed, buffer.bytes()), "{:?}", shapes[seed as usize]);
+    }
+}
+
+#[test]
+fn a_short_write_leaves_the_rest_alone_and_a_long_one_is_refused() {
+    let device = open();
+    let buffer = device.allocate(128, 20).unwrap();
+    let mut expected = pattern(1, buffer.bytes());
+    device.write(&buffer, &expected).unwrap();
+    device.write(&buffer, &pattern(2, 1300)).unwrap();
+    expected[..1300].copy_from_slice(&pattern(2, 1300));
+
+    assert!(matches!(device.write(&buffer, &pattern(3, buffer.bytes() + 4)), Err(Error::Misuse(_))));
+    assert!(matches!(device.write(&buffer, &[1, 2, 3]), Err(Error::Misuse(_))));
+    assert_eq!(device.read(&buffer).unwrap(), expected);
+}
+
+#[test]
+fn each_tile_has_its_own_arena_and_the_firmware_is_out_of_reach() {
+    let device = open();
+    let (tiles, address) = (device.grid().tiles(), ARENA_END - 64);
+    (0..tiles).for_each(|tile| device.write_l1(tile, address, &pattern(tile, 64)).unwrap());
+    (0..tiles).for_each(|tile| assert_eq!(device.read_l1(tile, address, 64).unwrap(), pattern(tile, 64)));
+    for (tile, address) in [(0, ARENA_START - 4), (0, ARENA_END - 4), (0, ARENA_START + 2), (tiles, ARENA_START)] {
+        assert!(matches!(device.write_l1(tile, address, &[0; 8]), Err(Error::Misuse(_))));
+    }
+}
+
+#[test]
+fn commands_run_in_order_on_every_tile_in_every_replay() {
+    let device = open();
+    let grid = device.grid();
+    // Each relay reads what other tiles wrote in the one before. An odd number, above that of the banks, makes the
+    // replays start on different slots and sync words. The large pages take three linked packets.
+    for (page_bytes, steps) in [(64, 11), (40_000, 1)] {
+        let source = device.allocate(page_bytes, grid.cols + grid.rows).unwrap();
+        let mut commands = CommandBuffer::new();
+        let target = (0..steps).fold(source.clone(), |input, _| relay(&device, &mut commands, "step", &input, 0));
+        let capture = device.capture(commands).unwrap();
+
+        for seed in 0..3 {
+            let input = pattern(seed, source.bytes());
+            device.write(&source, &input).unwrap();
+            let mut progress = Vec::new();
+            device.replay(&capture, &mut |done, total| progress.push((done, total))).unwrap();
+            let expected = (0..steps).fold(input, |bytes, _| relayed(&device, &bytes, page_bytes));
+            assert!(device.read(&target).unwrap() == expected, "pages of {page_bytes} bytes, replay {seed}");
+            assert!(progress.is_sorted_by(|earlier, later| earlier < later));
+            assert_eq!(progress.last(), Some(&(steps, steps)));
+        }
+    }
+}
+
+#[test]
+fn an_empty_capture_finishes() {
+    let device = open();
+    let mut progress = Vec::new();
+    let capture = device.capture(CommandBuffer::new()).unwrap();
+    device.replay(&capture, &mut |done, total| progress.push((done, total))).unwrap();
+    assert_eq!(progress, [(0, 0)]);
+}
+
+#[test]
+fn a_hang_names_its_command_tile_and_core() {
+    let device = open();
+    device.set_timeout(Duration::from_millis(5));
+    let grid = device.grid();
+    let source = device.allocate(64, grid.cols + grid.rows).unwrap();
+    device.write(&source, &pattern(0, source.bytes())).unwrap();
+    let mut commands = CommandBuffer::new();
+    for (label, starved_tile) in [("before", 0), ("starving", 3 * grid.cols + 5), ("after", 0)] {
+        relay(&device, &mut commands, label, &source, starved_tile);
+    }
+    let capture = device.capture(commands).unwrap();
+
+    let error = device.replay(&capture, &mut |_, _| {}).unwrap_err();
+    let message = error.to_string();
+    assert!(message.contains(r#"command 2 of 3 (relay, "starving"); core T1 of tile (5, 3) waits"#), "{message}");
+    assert!(message.ends_with("to reach 2, and it holds 0"), "{message}");
+    let Error::Hang(hang) = error else { panic!("{message}") };
+    assert_eq!(hang.cores.iter().map(|stuck| (stuck.tile, stuck.core)).collect::<Vec<_>>(), [((5, 3), Core::T1)]);
+    assert!(matches!(device.read(&source), Err(Error::Unfinished { .. })));
+}

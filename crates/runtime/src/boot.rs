@@ -1,0 +1,76 @@
+//! Loading the firmware into every tile, and stopping it.
+
+use std::mem::offset_of;
+
+use lensing_abi::l1;
+use lensing_abi::mailbox::{Identity, Mailbox, NOT_BOOTED, Place};
+use lensing_blackhole::grid::{Grid, Node};
+use lensing_blackhole::memory_map::{self as map, Core};
+
+use crate::Result;
+use crate::link::Link;
+use crate::telemetry::Layout;
+
+/// Holds every core of the grid in reset.
+pub(crate) fn halt(link: &mut Link, grid: Grid) -> Result<()> {
+    let hold = [(map::SOFT_RESET, map::SOFT_RESET_ALL_CORES)];
+    (0..grid.tiles()).try_for_each(|tile| link.write_words(grid.node(tile), &hold))
+}
+
+/// Starts the firmware on every core, whatever ran before.
+pub(crate) fn start(link: &mut Link, layout: Layout) -> Result<()> {
+    let grid = layout.grid;
+    // Only the leader touches host memory, so stopping it is all that a killed process needs.
+    link.write_on_close(grid.node(0), map::SOFT_RESET, map::SOFT_RESET_ALL_CORES)?;
+    halt(link, grid)?;
+
+    let mut release: Vec<_> =
+        Core::ALL.iter().filter_map(|&core| Some((core.reset_pc_register()?, l1::image(core).start))).collect();
+    release.extend([
+        (map::T_RESET_PC_ENABLE, 0b111),
+        (map::NC_RESET_PC_ENABLE, 1),
+        (map::DST_CLOCK_GATING, 0),
+        (map::SOFT_RESET, 0),
+    ]);
+
+    let mut state = initial_state(layout, link.host_address);
+    for index in 0..grid.tiles() {
+        let node = grid.node(index);
+        for core in Core::ALL {
+            link.write(node, l1::image(core).start, lensing_kernels_riscv::image(core))?;
+        }
+        let (col, row) = grid.position(index);
+        let place =
+            Place { col, row, index, cols: grid.cols, rows: grid.rows, tiles: grid.tiles(), banks: layout.banks };
+        put(&mut state, l1::IDENTITY + offset_of!(Identity, place) as u32, &place);
+        link.write(node, l1::IDENTITY, &state)?;
+        link.write_words(node, &release)?;
+    }
+    Ok(())
+}
+
+/// What every tile starts with between its images and its arena, but for its place.
+fn initial_state(Layout { grid, banks }: Layout, host_address: u64) -> Vec<u8> {
+    let mut identity = Identity {
+        host_node: Node::PCIE.bits(),
+        host_address: [host_address as u32, (host_address >> 32) as u32],
+        ..Identity::default()
+    };
+    for (noc, nodes) in (0..).zip(&mut identity.bank_nodes) {
+        (0..banks).zip(nodes).for_each(|(bank, node)| *node = Node::dram_for_noc(bank, noc).bits());
+    }
+    let tile_nodes: &mut [u16] = bytemuck::cast_slice_mut(&mut identity.tile_nodes);
+    (0..grid.tiles()).zip(tile_nodes).for_each(|(tile, node)| *node = grid.node(tile).bits() as u16);
+
+    let mut mailbox = Mailbox::default();
+    mailbox.cores.iter_mut().for_each(|core| core.finished = NOT_BOOTED);
+
+    let mut state = vec![0; (l1::ARENA_START - l1::IDENTITY) as usize];
+    put(&mut state, l1::IDENTITY, &identity);
+    put(&mut state, l1::MAILBOX, &mailbox);
+    state
+}
+
+fn put<T: bytemuck::Pod>(state: &mut [u8], address: u32, value: &T) {
+    state[(address - l1::IDENTITY) as usize..][..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(value));
+}

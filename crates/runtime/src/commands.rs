@@ -1,0 +1,56 @@
+//! Command buffers, before and after they move to the device.
+
+use lensing_abi::kernels::KERNELS;
+use lensing_abi::{Command, Kernel};
+
+use crate::Buffer;
+
+/// Commands that run one after another, each on the whole grid.
+#[derive(Debug, Default)]
+pub struct CommandBuffer {
+    pub(crate) commands: Vec<Command>,
+    labels: Vec<String>,
+    pub(crate) kept: Vec<Buffer>,
+}
+
+impl CommandBuffer {
+    /// An empty buffer.
+    pub fn new() -> CommandBuffer {
+        CommandBuffer::default()
+    }
+
+    /// Appends a run of the kernel that takes `K`. The label appears in the report of a hang.
+    pub fn push<K: Kernel>(&mut self, label: impl Into<String>, arguments: &K) {
+        self.commands.push(Command::new(arguments));
+        self.labels.push(label.into());
+    }
+
+    /// Keeps a buffer whose address is among the arguments allocated for as long as the capture exists.
+    pub fn keep(&mut self, buffer: &Buffer) {
+        self.kept.push(buffer.clone());
+    }
+
+    /// The label of each command.
+    pub fn labels(&self) -> &[String] {
+        &self.labels
+    }
+
+    pub(crate) fn describe(&self, index: usize) -> String {
+        let kernel = KERNELS[self.commands[index].kernel as usize].name;
+        format!("command {} of {} ({kernel}, {:?})", index + 1, self.commands.len(), self.labels[index])
+    }
+}
+
+/// A command buffer in DRAM, ready to be replayed any number of times.
+#[derive(Debug)]
+pub struct Capture {
+    pub(crate) source: CommandBuffer,
+    pub(crate) pages: Buffer,
+}
+
+impl Capture {
+    /// The label of each command.
+    pub fn labels(&self) -> &[String] {
+        self.source.labels()
+    }
+}

@@ -1,0 +1,164 @@
+//! The runtime's face: an open, booted card.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use lensing_abi::command::COMMAND_BYTES;
+use lensing_abi::l1::{ARENA_END, ARENA_START};
+use lensing_abi::mailbox::DOWNLOAD_BYTES;
+use lensing_blackhole::grid::{Grid, Node};
+use lensing_blackhole::niu::DRAM_ALIGNMENT;
+
+use crate::buffer::Dram;
+use crate::jobs::Firmware;
+use crate::link::Link;
+use crate::telemetry::Layout;
+use crate::{Buffer, Capture, CommandBuffer, Driver, Error, Result};
+
+/// How much of one bank's share is gathered for one write: little enough to stay in the host's cache.
+const UPLOAD_BYTES: usize = 256 << 10;
+
+/// A card with the firmware running. Clones share it, and their calls take turns.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    layout: Layout,
+    dram: Arc<Dram>,
+    firmware: Mutex<Firmware>,
+}
+
+impl Device {
+    /// Powers the card up, reads what it has, and boots every tile.
+    pub fn open(driver: Box<dyn Driver>) -> Result<Device> {
+        let mut link = Link::open(driver)?;
+        let (name, layout) = (link.name(), Layout::read(&mut link)?);
+        let firmware = Mutex::new(Firmware::boot(link, layout)?);
+        Ok(Device(Arc::new(Shared { name, layout, dram: Dram::new(layout.banks), firmware })))
+    }
+
+    /// What the driver calls the device.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The usable tiles.
+    pub fn grid(&self) -> Grid {
+        self.0.layout.grid
+    }
+
+    /// The number of usable DRAM banks.
+    pub fn dram_banks(&self) -> u32 {
+        self.0.layout.banks
+    }
+
+    /// Sets for how much of the device's time one command may run before it counts as a hang.
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.firmware().timeout = timeout;
+    }
+
+    /// Reserves DRAM. `page_bytes` is a multiple of 64.
+    pub fn allocate(&self, page_bytes: u32, pages: u32) -> Result<Buffer> {
+        self.0.dram.allocate(page_bytes, pages)
+    }
+
+    /// Stores `bytes`, a whole number of words, at the start of a buffer.
+    pub fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+        self.0.dram.check_owns(buffer)?;
+        if bytes.len() > buffer.bytes() || !bytes.len().is_multiple_of(4) {
+            let (given, room) = (bytes.len(), buffer.bytes());
+            return Err(Error::Misuse(format!("{given} bytes are not whole words that fit a buffer of {room}")));
+        }
+        let link = &mut self.firmware().link;
+        let mut gathered = Vec::new();
+        for bank in 0..self.dram_banks() {
+            let share = buffer.share_of(bank, bytes.len());
+            for start in (0..share).step_by(UPLOAD_BYTES) {
+                gathered.clear();
+                for piece in buffer.pieces(bank, start..share.min(start + UPLOAD_BYTES)) {
+                    gathered.extend_from_slice(&bytes[piece]);
+                }
+                link.write(Node::dram_for_noc(bank, 0), buffer.address() + start as u32, &gathered)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fetches a whole buffer. The card sends it, through tile 0's arena, since reads through a window are slow.
+    pub fn read(&self, buffer: &Buffer) -> Result<Vec<u8>> {
+        self.0.dram.check_owns(buffer)?;
+        let banks = self.dram_banks();
+        let step = (DOWNLOAD_BYTES / banks / DRAM_ALIGNMENT * DRAM_ALIGNMENT) as usize;
+        let longest_share = buffer.share_of(0, buffer.bytes());
+        let (mut bytes, mut runs) = (vec![0; buffer.bytes()], Vec::new());
+        let mut firmware = self.firmware();
+        for start in (0..longest_share).step_by(step) {
+            let run_bytes = step.min(longest_share - start);
+            runs.resize(run_bytes * banks as usize, 0);
+            firmware.download(buffer.address() + start as u32, &mut runs)?;
+            for (bank, mut run) in (0..).zip(runs.chunks(run_bytes)) {
+                let end = buffer.share_of(bank, buffer.bytes()).min(start + run_bytes);
+                for piece in buffer.pieces(bank, start..end) {
+                    let (now, later) = run.split_at(piece.len());
+                    bytes[piece].copy_from_slice(now);
+                    run = later;
+                }
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// For tests and debugging: fetches whole words from the arena of the tile with this index.
+    pub fn read_l1(&self, tile: u32, address: u32, bytes: usize) -> Result<Vec<u8>> {
+        let node = self.arena_node(tile, address, bytes)?;
+        let mut bytes = vec![0; bytes];
+        self.firmware().link.read(node, address.into(), &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// For tests and debugging: stores whole words in the arena of the tile with this index.
+    pub fn write_l1(&self, tile: u32, address: u32, bytes: &[u8]) -> Result<()> {
+        self.firmware().link.write(self.arena_node(tile, address, bytes.len())?, address, bytes)
+    }
+
+    /// Moves a command buffer to DRAM.
+    pub fn capture(&self, commands: CommandBuffer) -> Result<Capture> {
+        commands.kept.iter().try_for_each(|buffer| self.0.dram.check_owns(buffer))?;
+        let pages = self.allocate(COMMAND_BYTES, commands.commands.len() as u32)?;
+        self.write(&pages, bytemuck::cast_slice(&commands.commands))?;
+        Ok(Capture { source: commands, pages })
+    }
+
+    /// Runs a capture to its end, and gives the device's time that this took.
+    ///
+    /// `on_progress` hears now and then how many commands have finished, of how many. It must not call the device.
+    pub fn replay(&self, capture: &Capture, on_progress: &mut dyn FnMut(usize, usize)) -> Result<Duration> {
+        self.0.dram.check_owns(&capture.pages)?;
+        let (address, count) = (capture.pages.address(), capture.pages.pages());
+        let total = count as usize;
+        let mut firmware = self.firmware();
+        let started = firmware.link.now();
+        if count > 0 {
+            let describe = |index| capture.source.describe(index);
+            firmware.replay(address, count, &describe, &mut |finished| on_progress(finished, total))?;
+        }
+        let elapsed = firmware.link.now() - started;
+        on_progress(total, total);
+        Ok(elapsed)
+    }
+
+    /// After a panic in a callback the state is still sound: the next job finds the last one finished or refuses.
+    fn firmware(&self) -> MutexGuard<'_, Firmware> {
+        self.0.firmware.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn arena_node(&self, tile: u32, address: u32, bytes: usize) -> Result<Node> {
+        let inside = (ARENA_START..=ARENA_END).contains(&address) && bytes <= (ARENA_END - address) as usize;
+        if tile < self.grid().tiles() && inside && address.is_multiple_of(4) && bytes.is_multiple_of(4) {
+            Ok(self.grid().node(tile))
+        } else {
+            Err(Error::Misuse(format!("{bytes} bytes at {address:#x} are not whole words in the arena of tile {tile}")))
+        }
+    }
+}

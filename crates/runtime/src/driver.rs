@@ -1,0 +1,29 @@
+//! The seam between the runtime and whatever plays the card.
+
+use std::io;
+use std::time::Duration;
+
+/// Names memory that [`Driver::map`] has mapped. It lasts as long as the driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mapping(pub usize);
+
+/// An open device file of tt-kmd, or a stand-in for one. Dropping it closes the file.
+///
+/// Offsets and lengths of accesses are multiples of four.
+pub trait Driver: Send {
+    /// What to call the device in outputs and messages.
+    fn name(&self) -> &str;
+    /// Makes one of the calls in [`crate::ioctl`]; `argument` is its struct.
+    fn ioctl(&mut self, request: u32, argument: &mut [u8]) -> io::Result<()>;
+    /// Maps a window or a host buffer, by the file offset that an ioctl gave.
+    fn map(&mut self, offset: u64, bytes: usize) -> io::Result<Mapping>;
+    /// Loads through a mapping, before any later access.
+    fn read(&mut self, mapping: Mapping, offset: usize, bytes: &mut [u8]) -> io::Result<()>;
+    /// Stores each word once through a mapping. The stores leave the processor before any later access, but only a
+    /// read through the same window shows that they have arrived.
+    fn write(&mut self, mapping: Mapping, offset: usize, bytes: &[u8]) -> io::Result<()>;
+    /// The device's time since it was opened. In a simulation it passes only within [`Driver::wait`].
+    fn now(&self) -> Duration;
+    /// Lets some of the device's time pass, but not much more than `limit`.
+    fn wait(&mut self, limit: Duration) -> io::Result<()>;
+}

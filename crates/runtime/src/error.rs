@@ -1,0 +1,99 @@
+//! What can go wrong, each with its remedy.
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, io};
+
+use lensing_blackhole::memory_map::Core;
+
+/// The result of the runtime's calls.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A failure of the runtime.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says it")]
+pub enum Error {
+    #[error("there is no card at {}; `ls /dev/tenstorrent` lists this machine's cards", path.display())]
+    NoSuchCard { path: PathBuf },
+    #[error("a Blackhole is on the PCI bus but has no device file; load tt-kmd with `sudo modprobe tenstorrent`")]
+    NoDriver,
+    #[error("{device} is in use by another process; `fuser -v /dev/tenstorrent/*` names it")]
+    Busy { device: String },
+    #[error("cannot open {}: {cause}", path.display())]
+    Open { path: PathBuf, cause: io::Error },
+    #[error("{device} cannot be used: {reason}")]
+    Unusable { device: String, reason: String },
+    #[error("{device}: the driver refused {call}: {cause}")]
+    Refused { device: String, call: &'static str, cause: io::Error },
+    /// A simulation met something undefined, or an access failed.
+    #[error("{device}: {cause}")]
+    Fault { device: String, cause: io::Error },
+    #[error(
+        "the device's DRAM has no room for {wanted} bytes: {free} of {total} are free, and the largest piece is {largest}"
+    )]
+    OutOfMemory { wanted: u64, free: u64, largest: u64, total: u64 },
+    #[error("{0}")]
+    Hang(Box<Hang>),
+    #[error("{device} has not finished its earlier work; open it again")]
+    Unfinished { device: String },
+    /// The caller broke a stated rule.
+    #[error("{0}")]
+    Misuse(String),
+}
+
+/// Work that made no progress before its deadline.
+#[derive(Debug)]
+pub struct Hang {
+    /// The device's name.
+    pub device: String,
+    /// What it was doing.
+    pub activity: String,
+    /// For how much of the device's time nothing moved.
+    pub waited: Duration,
+    /// Every core that has not finished its part.
+    pub cores: Vec<StuckCore>,
+}
+
+/// A core that has not finished its part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StuckCore {
+    /// The column and the row of its tile.
+    pub tile: (u32, u32),
+    /// Which of the tile's cores.
+    pub core: Core,
+    /// The counter that it waits on, if it does.
+    pub awaited: Option<Awaited>,
+}
+
+/// A counter in L1 that has not got far enough.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Awaited {
+    /// Where it is.
+    pub address: u32,
+    /// What the core waits for.
+    pub wanted: u32,
+    /// What it holds.
+    pub seen: u32,
+}
+
+impl fmt::Display for Hang {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        /// Enough to show one whole tile and the start of the next.
+        const SHOWN: usize = 8;
+        write!(f, "{} made no progress for {:?} in {}", self.device, self.waited, self.activity)?;
+        for StuckCore { tile: (col, row), core, awaited } in self.cores.iter().take(SHOWN) {
+            write!(f, "; core {core} of tile ({col}, {row}) ")?;
+            match awaited {
+                Some(Awaited { address, wanted, seen }) => {
+                    write!(f, "waits for the word at {address:#x} to reach {wanted}, and it holds {seen}")?;
+                }
+                None => f.write_str("has not finished")?,
+            }
+        }
+        match self.cores.len() {
+            0 => f.write_str("; no core is in a kernel, so a transfer was lost or the firmware was overwritten"),
+            1..=SHOWN => Ok(()),
+            count => write!(f, "; and {} more cores", count - SHOWN),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The running firmware: giving it jobs, and waiting for them with a deadline.
+
+use std::mem::offset_of;
+use std::time::Duration;
+
+use lensing_abi::l1::MAILBOX;
+use lensing_abi::mailbox::{HOST_COMPLETION, HOST_DATA, Job, JobKind, Mailbox, NOT_BOOTED};
+use lensing_blackhole::memory_map::{Core, L1_BYTES};
+
+use crate::link::Link;
+use crate::telemetry::Layout;
+use crate::{Awaited, Error, Hang, Result, StuckCore, boot};
+
+/// How often, in the device's time, the host looks at the leader's progress.
+const PROGRESS_INTERVAL: Duration = Duration::from_micros(100);
+/// Booting takes a few thousand cycles, so the host looks sooner.
+const BOOT_INTERVAL: Duration = Duration::from_micros(20);
+/// Twenty times what the longest command needs.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
+
+const JOB: u32 = MAILBOX + offset_of!(Mailbox, job) as u32;
+const DOORBELL: u32 = MAILBOX + offset_of!(Mailbox, doorbell) as u32;
+const RELEASED: u32 = MAILBOX + offset_of!(Mailbox, released) as u32;
+
+/// A booted card. Dropping it stops every core.
+pub(crate) struct Firmware {
+    pub link: Link,
+    pub timeout: Duration,
+    layout: Layout,
+    /// Jobs since boot. Like the firmware's counters, it wraps.
+    jobs: u32,
+}
+
+impl Firmware {
+    pub fn boot(link: Link, layout: Layout) -> Result<Firmware> {
+        let mut firmware = Firmware { link, layout, timeout: DEFAULT_TIMEOUT, jobs: 0 };
+        boot::start(&mut firmware.link, layout)?;
+        let deadline = firmware.link.now() + firmware.timeout;
+        for tile in 0..layout.grid.tiles() {
+            while firmware.mailbox(tile)?.cores.iter().any(|core| core.finished == NOT_BOOTED) {
+                if firmware.link.now() > deadline {
+                    return Err(firmware.hang("its boot".to_owned())?);
+                }
+                firmware.link.wait(BOOT_INTERVAL)?;
+            }
+        }
+        Ok(firmware)
+    }
+
+    /// Runs `count` commands. `describe` names one by its index, and `on_progress` hears how many have finished.
+    pub fn replay(
+        &mut self,
+        address: u32,
+        count: u32,
+        describe: &dyn Fn(usize) -> String,
+        on_progress: &mut dyn FnMut(usize),
+    ) -> Result<()> {
+        self.run(Job { kind: JobKind::Replay, address, count, ..Job::default() }, describe, on_progress)
+    }
+
+    /// Fills `bytes` with an equal run from `address` in each bank.
+    pub fn download(&mut self, address: u32, bytes: &mut [u8]) -> Result<()> {
+        let count = bytes.len() as u32 / self.layout.banks;
+        let job = Job { kind: JobKind::Download, address, count, ..Job::default() };
+        self.run(job, &|_| "a download".to_owned(), &mut |_| {})?;
+        self.link.read_host_buffer(HOST_DATA, bytes)
+    }
+
+    fn run(&mut self, job: Job, describe: &dyn Fn(usize) -> String, on_progress: &mut dyn FnMut(usize)) -> Result<()> {
+        if !self.is_idle()? {
+            return Err(Error::Unfinished { device: self.link.name() });
+        }
+        let leader = self.layout.grid.node(0);
+        let first_epoch: u32 = self.link.read_value(leader, RELEASED)?;
+        self.link.write(leader, JOB, bytemuck::bytes_of(&job))?;
+        self.jobs = self.jobs.wrapping_add(1);
+        self.link.write_words(leader, &[(DOORBELL, self.jobs)])?;
+
+        let (mut finished, mut moved) = (0, self.link.now());
+        let mut looked = moved;
+        loop {
+            self.link.wait(PROGRESS_INTERVAL)?;
+            // The time is taken first, so that a host that was held up does not blame the device.
+            let now = self.link.now();
+            if self.is_idle()? {
+                return Ok(());
+            }
+            if now - looked < PROGRESS_INTERVAL {
+                continue;
+            }
+            looked = now;
+            let started = self.link.read_value::<u32>(leader, RELEASED)?.wrapping_sub(first_epoch);
+            if started <= job.count && started > finished + 1 {
+                (finished, moved) = (started - 1, now);
+                on_progress(finished as usize);
+            } else if now - moved > self.timeout {
+                return Err(self.hang(describe(finished as usize))?);
+            }
+        }
+    }
+
+    fn is_idle(&mut self) -> Result<bool> {
+        let mut completed = [0; 4];
+        self.link.read_host_buffer(HOST_COMPLETION, &mut completed)?;
+        Ok(u32::from_le_bytes(completed) == self.jobs)
+    }
+
+    fn mailbox(&mut self, tile: u32) -> Result<Mailbox> {
+        self.link.read_value(self.layout.grid.node(tile), MAILBOX)
+    }
+
+    /// The report of a hang, from every tile's mailbox.
+    fn hang(&mut self, activity: String) -> Result<Error> {
+        let grid = self.layout.grid;
+        let mut cores = Vec::new();
+        for tile in 0..grid.tiles() {
+            let mailbox = self.mailbox(tile)?;
+            if bytemuck::bytes_of(&mailbox).iter().all(|&byte| byte == u8::MAX) {
+                let advice = "reset it with `tt-smi -r`, or restart the host";
+                return Ok(self.link.unusable(format!("it stopped answering on the bus in {activity}; {advice}")));
+            }
+            for (core, status) in Core::ALL.into_iter().zip(mailbox.cores) {
+                if status.finished == mailbox.released.value {
+                    continue;
+                }
+                let (address, wanted) = (status.awaited_address, status.awaited_value);
+                let mut awaited = None;
+                if (1..L1_BYTES).contains(&address) && address.is_multiple_of(4) {
+                    awaited = Some(Awaited { address, wanted, seen: self.link.read_value(grid.node(tile), address)? });
+                }
+                cores.push(StuckCore { tile: grid.position(tile), core, awaited });
+            }
+        }
+        Ok(Error::Hang(Box::new(Hang { device: self.link.name(), activity, waited: self.timeout, cores })))
+    }
+}
+
+impl Drop for Firmware {
+    fn drop(&mut self) {
+        // If this fails the card is gone, and the driver's clean-up still stops the leader.
+        let _ = boot::halt(&mut self.link, self.layout.grid);
+    }
+}

@@ -1,0 +1,23 @@
+//! Drives a Blackhole through its kernel driver's ioctls: boot, memory, and command buffers that are captured once
+//! and replayed. Everything above [`Driver`] is the same code for a card and for a simulation.
+//!
+//! Internal to lensing: nothing here is a stable interface.
+
+mod allocator;
+mod boot;
+mod buffer;
+pub mod card;
+mod commands;
+mod device;
+mod driver;
+mod error;
+pub mod ioctl;
+mod jobs;
+mod link;
+mod telemetry;
+
+pub use buffer::Buffer;
+pub use commands::{Capture, CommandBuffer};
+pub use device::Device;
+pub use driver::{Driver, Mapping};
+pub use error::{Awaited, Error, Hang, Result, StuckCore};

@@ -1,0 +1,217 @@
+//! The host's way to any address on the NoC, and the card's way to a buffer on the host.
+
+use std::time::Duration;
+
+use bytemuck::Pod;
+use lensing_abi::mailbox::{DOWNLOAD_BYTES, HOST_DATA};
+use lensing_blackhole::grid::Node;
+use lensing_blackhole::pcie::{self, WINDOW_BYTES, WindowTarget};
+
+use crate::ioctl::{
+    AimWindow, AllocateHostBuffer, AllocateWindow, DeviceInfo, DriverInfo, Ioctl, Lock, SetCleanup, SetPower,
+};
+use crate::{Driver, Error, Mapping, Result};
+
+/// The first release of tt-kmd that takes power requests.
+const OLDEST_DRIVER: (u8, u8) = (2, 6);
+/// Keeps two lensing processes apart under drivers before 2.10, which ignore `O_EXCL`.
+const LOCK_INDEX: u8 = 63;
+/// Small enough for a host without an IOMMU or huge pages to find in one piece.
+const HOST_BUFFER_BYTES: u32 = HOST_DATA + DOWNLOAD_BYTES;
+
+/// A driver, with its errors put into words.
+struct File(Box<dyn Driver>);
+
+impl File {
+    fn name(&self) -> String {
+        self.0.name().to_owned()
+    }
+
+    fn call<I: Ioctl>(&mut self, mut argument: I) -> Result<I> {
+        match self.0.ioctl(I::REQUEST, bytemuck::bytes_of_mut(&mut argument)) {
+            Ok(()) => Ok(argument),
+            Err(cause) if cause.raw_os_error().is_none() => Err(self.fault(cause)),
+            Err(cause) => Err(Error::Refused { device: self.name(), call: I::NAME, cause }),
+        }
+    }
+
+    fn map(&mut self, offset: u64, bytes: usize) -> Result<Mapping> {
+        self.0.map(offset, bytes).map_err(|cause| Error::Refused { device: self.name(), call: "mmap", cause })
+    }
+
+    fn read(&mut self, mapping: Mapping, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.0.read(mapping, offset, bytes).map_err(|cause| self.fault(cause))
+    }
+
+    fn write(&mut self, mapping: Mapping, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.0.write(mapping, offset, bytes).map_err(|cause| self.fault(cause))
+    }
+
+    fn fault(&self, cause: std::io::Error) -> Error {
+        Error::Fault { device: self.name(), cause }
+    }
+
+    fn unusable(&self, reason: String) -> Error {
+        Error::Unusable { device: self.name(), reason }
+    }
+
+    /// Makes sure of the chip and the driver, takes the card for this process, and powers it up.
+    fn claim(&mut self) -> Result<()> {
+        let chip = self.call(DeviceInfo { output_room: DeviceInfo::OUTPUT_BYTES, ..Default::default() })?;
+        if (chip.vendor_id, chip.device_id) != (pcie::VENDOR_ID, pcie::DEVICE_ID) {
+            let id = format!("{:04x}:{:04x}", chip.vendor_id, chip.device_id);
+            return Err(self.unusable(format!("its PCI id is {id}, and lensing runs only on Blackhole")));
+        }
+        let DriverInfo { major, minor, .. } =
+            self.call(DriverInfo { output_room: DriverInfo::OUTPUT_BYTES, ..Default::default() })?;
+        if (major, minor) < OLDEST_DRIVER {
+            let needed = format!("{}.{}", OLDEST_DRIVER.0, OLDEST_DRIVER.1);
+            return Err(self.unusable(format!("tt-kmd is at {major}.{minor}; install {needed} or later")));
+        }
+        let lock = Lock { output_room: Lock::OUTPUT_BYTES, operation: Lock::TRY, index: LOCK_INDEX, ..Lock::default() };
+        if self.call(lock)?.value == 0 {
+            return Err(Error::Busy { device: self.name() });
+        }
+        self.call(SetPower {
+            argument_bytes: size_of::<SetPower>() as u32,
+            validity: SetPower::FLAGS,
+            power_flags: (1 << SetPower::FLAGS) - 1,
+            ..Default::default()
+        })?;
+        Ok(())
+    }
+}
+
+struct Window {
+    id: u32,
+    mapping: Mapping,
+    ordering: u8,
+    aimed_at: Option<(Node, u64)>,
+}
+
+impl Window {
+    fn allocate(file: &mut File, ordering: u8, offset_of: fn(&AllocateWindow) -> u64) -> Result<Window> {
+        let window = file.call(AllocateWindow { bytes: WINDOW_BYTES, ..Default::default() })?;
+        let mapping = file.map(offset_of(&window), WINDOW_BYTES as usize)?;
+        Ok(Window { id: window.id, mapping, ordering, aimed_at: None })
+    }
+
+    /// Brings `address` into view. Gives its offset, and how many of `bytes` are in view from there.
+    fn aim(&mut self, file: &mut File, node: Node, address: u64, bytes: usize) -> Result<(usize, usize)> {
+        let offset = address % WINDOW_BYTES;
+        let base = address - offset;
+        if self.aimed_at != Some((node, base)) {
+            self.aimed_at = None;
+            let (x_end, y_end, ordering) = (node.x.into(), node.y.into(), self.ordering);
+            file.call(AimWindow { id: self.id, address: base, x_end, y_end, ordering, ..Default::default() })?;
+            self.aimed_at = Some((node, base));
+        }
+        Ok((offset as usize, bytes.min((WINDOW_BYTES - offset) as usize)))
+    }
+}
+
+/// An open, powered card. Every write has arrived when its call returns.
+pub(crate) struct Link {
+    file: File,
+    /// Uncached and strictly ordered, for registers and for all reads.
+    control: Window,
+    /// Write-combining, for memory.
+    bulk: Window,
+    host_buffer: Mapping,
+    /// Where tiles find the host buffer, at [`Node::PCIE`].
+    pub host_address: u64,
+}
+
+impl Link {
+    pub fn open(driver: Box<dyn Driver>) -> Result<Link> {
+        let mut file = File(driver);
+        file.claim()?;
+        let control = Window::allocate(&mut file, WindowTarget::STRICT, |window| window.uncached_offset)?;
+        let bulk = Window::allocate(&mut file, 0, |window| window.write_combining_offset)?;
+        let AllocateHostBuffer { map_offset, noc_address, .. } = file.call(AllocateHostBuffer {
+            requested_bytes: HOST_BUFFER_BYTES,
+            flags: AllocateHostBuffer::ON_NOC,
+            ..Default::default()
+        })?;
+        // The firmware adds offsets to the address's low word only.
+        if (noc_address as u32).checked_add(HOST_BUFFER_BYTES - 1).is_none() {
+            return Err(file.unusable("other processes hold nearly 4 GiB of its host memory; end them".to_owned()));
+        }
+        let host_buffer = file.map(map_offset, HOST_BUFFER_BYTES as usize)?;
+        Ok(Link { file, control, bulk, host_buffer, host_address: noc_address })
+    }
+
+    pub fn name(&self) -> String {
+        self.file.name()
+    }
+
+    pub fn unusable(&self, reason: impl Into<String>) -> Error {
+        self.file.unusable(reason.into())
+    }
+
+    pub fn now(&self) -> Duration {
+        self.file.0.now()
+    }
+
+    pub fn wait(&mut self, limit: Duration) -> Result<()> {
+        self.file.0.wait(limit).map_err(|cause| self.file.fault(cause))
+    }
+
+    /// Has the driver write a register when the file is closed, even if the process is killed.
+    pub fn write_on_close(&mut self, node: Node, address: u32, value: u32) -> Result<()> {
+        self.file.call(SetCleanup {
+            argument_bytes: size_of::<SetCleanup>() as u32,
+            enabled: 1,
+            x: node.x,
+            y: node.y,
+            address: address.into(),
+            data: value.into(),
+            ..Default::default()
+        })?;
+        Ok(())
+    }
+
+    pub fn read(&mut self, node: Node, mut address: u64, mut bytes: &mut [u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let (offset, length) = self.control.aim(&mut self.file, node, address, bytes.len())?;
+            let (now, later) = bytes.split_at_mut(length);
+            self.file.read(self.control.mapping, offset, now)?;
+            (address, bytes) = (address + length as u64, later);
+        }
+        Ok(())
+    }
+
+    pub fn read_value<T: Pod>(&mut self, node: Node, address: impl Into<u64>) -> Result<T> {
+        let mut value = T::zeroed();
+        self.read(node, address.into(), bytemuck::bytes_of_mut(&mut value))?;
+        Ok(value)
+    }
+
+    /// Writes to L1 or DRAM.
+    pub fn write(&mut self, node: Node, address: u32, mut bytes: &[u8]) -> Result<()> {
+        let mut address = u64::from(address);
+        while !bytes.is_empty() {
+            let (offset, length) = self.bulk.aim(&mut self.file, node, address, bytes.len())?;
+            self.file.write(self.bulk.mapping, offset, &bytes[..length])?;
+            // Without a read behind them, the writes could be overtaken by the window's next aim or by a doorbell.
+            self.file.read(self.bulk.mapping, offset + length - 4, &mut [0; 4])?;
+            (address, bytes) = (address + length as u64, &bytes[length..]);
+        }
+        Ok(())
+    }
+
+    /// Writes words that share a window in order, then reads the last back, which must therefore be readable.
+    pub fn write_words(&mut self, node: Node, words: &[(u32, u32)]) -> Result<()> {
+        let mut last = None;
+        for &(address, value) in words {
+            let (offset, _) = self.control.aim(&mut self.file, node, address.into(), 4)?;
+            self.file.write(self.control.mapping, offset, &value.to_le_bytes())?;
+            last = Some(offset);
+        }
+        last.map_or(Ok(()), |offset| self.file.read(self.control.mapping, offset, &mut [0; 4]))
+    }
+
+    pub fn read_host_buffer(&mut self, offset: u32, bytes: &mut [u8]) -> Result<()> {
+        self.file.read(self.host_buffer, offset as usize, bytes)
+    }
+}
