@@ -1,6 +1,7 @@
 //! A stand-in for tt-kmd: it answers the real ioctl numbers and structs on behalf of a simulated card.
 //!
-//! It plays one open file on a host that shows no BAR4, and refuses what the real driver refuses with the same errno.
+//! It plays one open file on a host with no IOMMU and no BAR4. What the real driver refuses gets the same errno, and
+//! what the runtime never asks for gets `EINVAL`.
 
 use std::io;
 use std::ops::Range;

@@ -11,6 +11,7 @@ use lensing_runtime::{Buffer, CommandBuffer, Device, Error};
 fn open() -> Device {
     let driver = match env::var("LENSING_DEVICE").as_deref() {
         Ok("ttsim") => lensing_emulator::open_ttsim(env::var("LENSING_TTSIM").unwrap()).unwrap(),
+        Ok("card") => lensing_runtime::card::open_any().unwrap().expect("there is no card"),
         other => panic!("LENSING_DEVICE is {other:?}"),
     };
     Device::open(driver).unwrap()
@@ -99,6 +100,22 @@ fn commands_run_in_order_on_every_tile_in_every_replay() {
             assert_eq!(progress.last(), Some(&(steps, steps)));
         }
     }
+}
+
+#[test]
+fn the_deadline_restarts_with_each_command() {
+    let device = open();
+    let source = device.allocate(64, 2 * device.grid().tiles()).unwrap();
+    device.write(&source, &pattern(0, source.bytes())).unwrap();
+    let mut commands = CommandBuffer::new();
+    (0..300).for_each(|_| drop(relay(&device, &mut commands, "step", &source, 0)));
+    let capture = device.capture(commands).unwrap();
+
+    let whole = device.replay(&capture, &mut |_, _| {}).unwrap();
+    device.set_timeout(whole / 3);
+    let mut reports = 0;
+    device.replay(&capture, &mut |_, _| reports += 1).unwrap();
+    assert!(reports > 2);
 }
 
 #[test]

@@ -143,3 +143,53 @@ impl Driver for Card {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_card_differs_from_a_card_that_cannot_be_opened() {
+        let root = tempfile::tempdir().unwrap();
+        let (files, pci) = (root.path().join("dev"), root.path().join("pci"));
+        let plug_in = |address: &str, vendor: &str, device: &str| {
+            fs::create_dir_all(pci.join(address)).unwrap();
+            fs::write(pci.join(address).join("vendor"), vendor).unwrap();
+            fs::write(pci.join(address).join("device"), device).unwrap();
+        };
+        plug_in("0000:00:02.0", "0x8086\n", "0xb140\n");
+        assert!(matches!(open_any_in(&files, &pci), Ok(None)));
+        assert!(matches!(open_in(&files, 0), Err(Error::NoSuchCard { .. })));
+
+        plug_in("0000:01:00.0", "0x1e52\n", "0xb140\n");
+        assert!(matches!(open_any_in(&files, &pci), Err(Error::NoDriver)));
+
+        // A folder stands for a device file that will not open.
+        fs::create_dir_all(files.join("0")).unwrap();
+        assert!(matches!(open_any_in(&files, &pci), Err(Error::Open { .. })));
+
+        fs::write(files.join("10"), []).unwrap();
+        fs::write(files.join("2"), []).unwrap();
+        assert_eq!(open_any_in(&files, &pci).unwrap().unwrap().name(), "card:2");
+    }
+
+    #[test]
+    fn accesses_reach_the_file_and_stay_within_their_mapping() {
+        const BYTES: usize = 1 << 16;
+        let files = tempfile::tempdir().unwrap();
+        fs::write(files.path().join("0"), vec![7; 2 * BYTES]).unwrap();
+        let mut card = open_in(files.path(), 0).unwrap();
+        let mapping = card.map(BYTES as u64, BYTES).unwrap();
+
+        card.write(mapping, BYTES - 4, &[1, 2, 3, 4]).unwrap();
+        let mut bytes = [0; 8];
+        card.read(mapping, BYTES - 8, &mut bytes).unwrap();
+        assert_eq!(bytes, [7, 7, 7, 7, 1, 2, 3, 4]);
+        assert!(fs::read(files.path().join("0")).unwrap().ends_with(&bytes));
+
+        for (offset, length) in [(BYTES - 4, 8), (2, 4), (0, 3), (usize::MAX - 3, 8)] {
+            assert!(card.write(mapping, offset, &bytes[..length]).is_err());
+        }
+        assert!(card.read(Mapping(1), 0, &mut bytes).is_err());
+    }
+}

@@ -39,7 +39,8 @@ impl Firmware {
         for tile in 0..layout.grid.tiles() {
             while firmware.mailbox(tile)?.cores.iter().any(|core| core.finished == NOT_BOOTED) {
                 if firmware.link.now() > deadline {
-                    return Err(firmware.hang("its boot".to_owned())?);
+                    // Resetting the cores does not free a Tensix thread that an earlier run left waiting.
+                    return Err(firmware.hang("its boot (a card needs `tt-smi -r` after a hang)".to_owned())?);
                 }
                 firmware.link.wait(BOOT_INTERVAL)?;
             }
