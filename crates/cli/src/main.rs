@@ -1,0 +1,46 @@
+//! The `lensing` command.
+
+mod dump;
+mod output;
+mod report;
+mod segment;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// SAM 3 and other vision transformers on the Tenstorrent Blackhole
+#[derive(Parser)]
+#[command(name = "lensing", version)]
+enum Command {
+    /// Find every instance of a phrase in an image, each with a mask, a box and a score
+    Segment(segment::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Segment(arguments) => segment::run(&arguments),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // A reader such as `head` has seen all that it wants.
+        Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            tell(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Writes one line to standard error, if that is still open.
+fn tell(message: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(message));
+}
+
+/// `text` with its control characters escaped, so that it stays one line and cannot steer a terminal.
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}

@@ -1,0 +1,79 @@
+//! Files that the command writes: checked before the work starts, and replaced only by a complete new file.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use lensing::Image;
+use tempfile::NamedTempFile;
+
+/// A place where a file can be written.
+pub struct Output {
+    /// As the user gave it.
+    path: PathBuf,
+}
+
+impl Output {
+    /// Refuses a `path` that cannot be written, or that is one of the files that the run already has a use for.
+    pub fn new(path: &Path, taken: &[&Path]) -> Result<Self> {
+        let output = Self { path: path.into() };
+        if path.is_dir() {
+            bail!("{}: it is a folder; name a file", output.failure());
+        }
+        if taken.iter().any(|other| resolved(other) == resolved(path)) {
+            bail!("{}: this run has another use for that file; choose another name", output.failure());
+        }
+        if let (false, Err(error)) = (output.is_stream(), output.draft()) {
+            bail!("{}: {}; choose a folder that exists and is writable", output.failure(), error.kind());
+        }
+        Ok(output)
+    }
+
+    /// Like [`Output::new`], and refuses an extension that names no image format.
+    pub fn for_image(path: &Path, taken: &[&Path]) -> Result<Self> {
+        let output = Self::new(path, taken)?;
+        output.encode(&Image::from_rgb(1, 1, vec![0; 3])?)?;
+        Ok(output)
+    }
+
+    pub fn write_image(&self, image: &Image) -> Result<()> {
+        self.write(&self.encode(image)?)
+    }
+
+    pub fn write(&self, contents: &[u8]) -> Result<()> {
+        let replace = |mut draft: NamedTempFile| {
+            draft.write_all(contents)?;
+            draft.persist(resolved(&self.path)).map(drop).map_err(|failure| failure.error)
+        };
+        let written = if self.is_stream() { fs::write(&self.path, contents) } else { self.draft().and_then(replace) };
+        written.with_context(|| self.failure())
+    }
+
+    fn encode(&self, image: &Image) -> Result<Vec<u8>> {
+        let extension = self.path.extension().map_or("png".into(), |extension| extension.to_string_lossy());
+        image.encode(&extension).with_context(|| self.failure())
+    }
+
+    /// Whether it is a pipe or a device, which must be written to and not replaced.
+    fn is_stream(&self) -> bool {
+        self.path.exists() && !self.path.is_file()
+    }
+
+    /// An empty file in the same folder, which vanishes unless it is kept.
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        const READ_AND_WRITE_WITHIN_UMASK: u32 = 0o666;
+        let permissions = Permissions::from_mode(READ_AND_WRITE_WITHIN_UMASK);
+        tempfile::Builder::new().permissions(permissions).tempfile_in(resolved(&self.path).with_file_name(""))
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot write {}", self.path.display())
+    }
+}
+
+/// The file that `path` leads to, whether or not it exists yet.
+fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.into())
+}

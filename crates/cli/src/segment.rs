@@ -1,0 +1,153 @@
+//! `lensing segment`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use lensing::{Device, Exif, Image, Precision, Prompt, Sam3, Segmentation};
+
+use crate::output::Output;
+use crate::report::{self, MaskFormat, Report};
+use crate::{dump, tell};
+
+const BOX: &str = "X0,Y0,X1,Y1";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A PNG, JPEG, WebP, TIFF, BMP or GIF file
+    image: PathBuf,
+    /// What to find, such as "red car"; repeat it for more phrases
+    #[arg(long = "prompt", value_name = "PHRASE")]
+    phrases: Vec<String>,
+    /// A box, in pixels, around an example of what to find; may be repeated
+    #[arg(long, value_name = BOX, value_parser = parse_box, allow_hyphen_values = true)]
+    like: Vec<[f32; 4]>,
+    /// A box, in pixels, around an example of what to leave out; may be repeated
+    #[arg(long, value_name = BOX, value_parser = parse_box, allow_hyphen_values = true)]
+    unlike: Vec<[f32; 4]>,
+    /// A Hub id, a folder, a .safetensors or .pt file, mini or synthetic
+    #[arg(long, default_value = Sam3::DEFAULT_MODEL)]
+    model: PathBuf,
+    /// auto, card, card:N, emulator, ttsim or cpu
+    #[arg(long, default_value = "auto")]
+    device: String,
+    /// exact or fast; the CPU always computes in fp32
+    #[arg(long, default_value = "exact")]
+    precision: Precision,
+    /// Keep the instances that score above this
+    #[arg(long, default_value_t = Prompt::DEFAULT_THRESHOLD, allow_negative_numbers = true)]
+    threshold: f32,
+    /// Keep at most this many instances for each phrase
+    #[arg(long, value_name = "COUNT", default_value_t = Prompt::DEFAULT_MAX_INSTANCES)]
+    max_instances: usize,
+    /// The form of the masks in the JSON
+    #[arg(long, value_enum, default_value = "png", ignore_case = true)]
+    mask_format: MaskFormat,
+    /// Write the image with the results drawn on it
+    #[arg(long, value_name = "OUT.png")]
+    overlay: Option<PathBuf>,
+    /// Print JSON in place of a table
+    #[arg(long)]
+    json: bool,
+    /// Write the network's stages for the first phrase, as safetensors
+    #[arg(long, value_name = "FILE")]
+    dump: Option<PathBuf>,
+    /// Take the pixels as they are stored, without turning them as their EXIF data says
+    #[arg(long)]
+    ignore_exif: bool,
+}
+
+/// Also takes a box as it is copied from the JSON: `[12.5, 40, 96, 128]`.
+fn parse_box(text: &str) -> Result<[f32; 4], String> {
+    let edges = text.trim().trim_matches(['[', ']', '(', ')']).split([',', ' ']).filter(|edge| !edge.is_empty());
+    let edges: Option<Vec<f32>> = edges.map(|edge| edge.parse().ok()).collect();
+    edges.and_then(|edges| edges.try_into().ok()).ok_or("give four numbers of pixels: left,top,right,bottom".into())
+}
+
+impl Arguments {
+    /// One prompt for each phrase, all with the same examples.
+    fn prompts(&self) -> Result<Vec<Prompt>> {
+        let mut prompts: Vec<_> = self.phrases.iter().map(Prompt::new).collect();
+        if prompts.is_empty() {
+            if self.like.is_empty() && self.unlike.is_empty() {
+                bail!("there is nothing to look for; give --prompt PHRASE or --like {BOX}");
+            }
+            prompts.push(Prompt::visual());
+        }
+        let complete = |prompt| {
+            let prompt = self.like.iter().copied().fold(prompt, Prompt::like);
+            let prompt = self.unlike.iter().copied().fold(prompt, Prompt::unlike);
+            prompt.threshold(self.threshold).max_instances(self.max_instances)
+        };
+        Ok(prompts.into_iter().map(complete).collect())
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    // All that can be refused quickly is refused before a model is fetched or run.
+    let prompts = arguments.prompts()?;
+    let started = Instant::now();
+    let exif = if arguments.ignore_exif { Exif::Ignore } else { Exif::Apply };
+    let image = Image::open_with(&arguments.image, exif)
+        .with_context(|| format!("cannot read the image {}", arguments.image.display()))?;
+    let decoding = started.elapsed();
+    prompts.iter().try_for_each(|prompt| prompt.check(&image))?;
+    let inputs = [arguments.image.as_path(), &arguments.model];
+    let overlay = arguments.overlay.as_deref().map(|path| Output::for_image(path, &inputs)).transpose()?;
+    let taken: Vec<_> = inputs.into_iter().chain(arguments.overlay.as_deref()).collect();
+    let dump = arguments.dump.as_deref().map(|path| Output::new(path, &taken)).transpose()?;
+
+    let device = Device::open(&arguments.device, arguments.precision)?;
+    let mut model = Sam3::load(&arguments.model, &device)?;
+    if arguments.device.eq_ignore_ascii_case("auto") {
+        tell(&format!("running on {}", device.name()));
+    }
+    let results = segment(&mut model, &image, &prompts, dump.is_some())?;
+
+    if let Some(output) = overlay {
+        output.write_image(&lensing::overlay(&image, &results))?;
+    }
+    if let Some(output) = dump {
+        output.write(&dump::safetensors(results[0].stages())?)?;
+    }
+    let text = if arguments.json {
+        let (threshold, masks) = (arguments.threshold, arguments.mask_format);
+        serde_json::to_string(&Report::new(&image, &model, &device, threshold, masks, &results, decoding)?)?
+    } else {
+        report::table(&image, &device, &results)
+    };
+    writeln!(io::stdout(), "{text}").context("cannot write the results")
+}
+
+/// Answers each prompt, with a progress bar if standard error is a terminal.
+fn segment(model: &mut Sam3, image: &Image, prompts: &[Prompt], keep_stages: bool) -> Result<Vec<Segmentation>> {
+    const STEPS: f32 = 1000.0;
+    let style = ProgressStyle::with_template("{msg:26} {bar:30} {percent:>3}% {elapsed}")?;
+    let bar = ProgressBar::new(STEPS as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(200));
+    let shown = bar.downgrade();
+    model.on_progress(move |step, share| {
+        let Some(bar) = shown.upgrade() else { return };
+        bar.set_position((share * STEPS) as u64);
+        if bar.message() != step {
+            bar.set_message(step.to_owned());
+        }
+    });
+    let answer = |(place, prompt): (usize, &Prompt)| {
+        let first_with_stages = keep_stages && place == 0;
+        let result =
+            if first_with_stages { model.segment_with_stages(image, prompt) } else { model.segment(image, prompt) }?;
+        if result.phrase_was_cut() {
+            let phrase = result.phrase();
+            bar.suspend(|| {
+                tell(&format!(
+                    "warning: the phrase \"{phrase:.40}…\" has more tokens than the model reads, and was cut"
+                ))
+            });
+        }
+        Ok(result)
+    };
+    prompts.iter().enumerate().map(answer).collect()
+}

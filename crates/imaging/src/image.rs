@@ -1,0 +1,107 @@
+//! An image in memory.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{BufReader, Cursor, Read, Seek};
+use std::path::Path;
+use std::sync::Arc;
+
+use image::{ExtendedColorType, ImageFormat};
+
+use crate::{Exif, ImageError, decode};
+
+/// The most pixels that an image may have.
+pub const MAX_PIXELS: u64 = 120_000_000;
+
+/// An upright 8-bit RGB image. Clones share their pixels.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Image {
+    width: u32,
+    height: u32,
+    rgb: Arc<Vec<u8>>,
+}
+
+impl Image {
+    /// Reads a PNG, JPEG, WebP, TIFF, BMP or GIF file, whatever its extension, and turns it as its EXIF data says.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, ImageError> {
+        Self::open_with(path, Exif::Apply)
+    }
+
+    /// Like [`Image::open`], with a choice about EXIF orientation.
+    pub fn open_with(path: impl AsRef<Path>, exif: Exif) -> Result<Self, ImageError> {
+        let mut file = File::open(path).map_err(ImageError::Io)?;
+        if file.rewind().is_ok() {
+            return decode::decode(BufReader::new(file), exif);
+        }
+        // A pipe cannot seek.
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).map_err(ImageError::Io)?;
+        Self::decode(&bytes, exif)
+    }
+
+    /// Like [`Image::open_with`], for a file's contents.
+    pub fn decode(bytes: &[u8], exif: Exif) -> Result<Self, ImageError> {
+        decode::decode(Cursor::new(bytes), exif)
+    }
+
+    /// An image from its pixels: rows from the top, three bytes to a pixel.
+    pub fn from_rgb(width: u32, height: u32, rgb: Vec<u8>) -> Result<Self, ImageError> {
+        check_size(width, height)?;
+        if rgb.is_empty() || rgb.len() != width as usize * height as usize * 3 {
+            return Err(ImageError::WrongLength { width, height, bytes: rgb.len() });
+        }
+        Ok(Self::filled(width, height, rgb))
+    }
+
+    /// For pixels that are known to fit.
+    pub(crate) fn filled(width: u32, height: u32, rgb: Vec<u8>) -> Self {
+        Self { width, height, rgb: Arc::new(rgb) }
+    }
+
+    /// Pixels in a row.
+    pub fn width(&self) -> u32 {
+        self.width
+    }
+
+    /// Rows.
+    pub fn height(&self) -> u32 {
+        self.height
+    }
+
+    /// The pixels: rows from the top, three bytes to a pixel.
+    pub fn rgb(&self) -> &[u8] {
+        &self.rgb
+    }
+
+    /// The contents of a file with this `extension`: `png`, `jpg`, `webp`, `tiff` or `bmp`.
+    pub fn encode(&self, extension: &str) -> Result<Vec<u8>, ImageError> {
+        use ImageFormat::{Bmp, Jpeg, Png, Tiff, WebP};
+        let Some(format @ (Png | Jpeg | WebP | Tiff | Bmp)) = ImageFormat::from_extension(extension) else {
+            return Err(ImageError::Encoding("its name must end in .png, .jpg, .webp, .tiff or .bmp".into()));
+        };
+        encode(&self.rgb, self.width, self.height, ExtendedColorType::Rgb8, format)
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Image({}x{})", self.width, self.height)
+    }
+}
+
+pub fn check_size(width: u32, height: u32) -> Result<(), ImageError> {
+    if u64::from(width) * u64::from(height) > MAX_PIXELS { Err(ImageError::TooLarge { width, height }) } else { Ok(()) }
+}
+
+pub fn encode(
+    pixels: &[u8],
+    width: u32,
+    height: u32,
+    colour: ExtendedColorType,
+    format: ImageFormat,
+) -> Result<Vec<u8>, ImageError> {
+    let mut file = Cursor::new(Vec::new());
+    image::write_buffer_with_format(&mut file, pixels, width, height, colour, format)
+        .map_err(|error| ImageError::Encoding(format!("{error}; use PNG")))?;
+    Ok(file.into_inner())
+}

@@ -1,0 +1,17 @@
+//! Decoding, resizing, masks and overlays.
+//!
+//! Only what `lensing` exports from here is a stable interface.
+
+mod decode;
+mod error;
+mod image;
+mod mask;
+mod overlay;
+mod resize;
+
+pub use decode::Exif;
+pub use error::ImageError;
+pub use image::{Image, MAX_PIXELS};
+pub use mask::Mask;
+pub use overlay::{Annotation, overlay};
+pub use resize::resize;

@@ -1,0 +1,100 @@
+//! Choosing and opening what a model runs on.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use lensing_graph::{Backend, Capture, Cpu, Graph, Stages};
+
+use crate::{Error, ErrorKind, Result};
+
+/// How a Blackhole trades accuracy for speed. The CPU always computes in fp32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The closer of the two to fp32.
+    #[default]
+    Exact,
+    /// Fewer bits in the large matrix products.
+    Fast,
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.to_lowercase().as_str() {
+            "exact" => Ok(Self::Exact),
+            "fast" => Ok(Self::Fast),
+            _ => Err(Error::new(ErrorKind::Input, format!("there is no precision {name:?}; choose exact or fast"))),
+        }
+    }
+}
+
+/// What a device's name stands for.
+enum Choice {
+    Auto,
+    Card(u32),
+    Emulator,
+    Ttsim,
+    Cpu,
+}
+
+impl FromStr for Choice {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.to_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "card" => Ok(Self::Card(0)),
+            "emulator" => Ok(Self::Emulator),
+            "ttsim" => Ok(Self::Ttsim),
+            "cpu" => Ok(Self::Cpu),
+            other => {
+                other.strip_prefix("card:").and_then(|number| number.parse().ok()).map(Self::Card).ok_or_else(|| {
+                    let problem =
+                        format!("there is no device {name:?}; choose auto, card, card:N, emulator, ttsim or cpu");
+                    Error::new(ErrorKind::Input, problem)
+                })
+            }
+        }
+    }
+}
+
+/// Something that runs models. Clones are the same device.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) backend: Arc<dyn Backend>,
+}
+
+impl Device {
+    /// Opens `auto`, `card`, `card:N`, `emulator`, `ttsim` or `cpu`.
+    ///
+    /// `auto` takes a card, or the CPU where there is none. A busy or broken card is an error.
+    pub fn open(name: &str, precision: Precision) -> Result<Self> {
+        let missing = |device: String| {
+            Err(Error::new(ErrorKind::Device, format!("this build cannot run {precision:?} on {device}; choose cpu")))
+        };
+        match name.parse()? {
+            Choice::Auto | Choice::Cpu => Ok(Self { backend: Arc::new(Cpu::new()) }),
+            Choice::Card(number) => missing(format!("card {number}")),
+            Choice::Emulator | Choice::Ttsim => missing(name.into()),
+        }
+    }
+
+    /// The name of the device that was opened, which is never `auto`.
+    pub fn name(&self) -> String {
+        self.backend.name()
+    }
+
+    /// Makes `graph` ready to run here, as often as needed.
+    pub fn capture(&self, graph: &Graph, stages: Stages) -> Result<Box<dyn Capture>> {
+        Ok(self.backend.capture(graph, stages)?)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({})", self.name())
+    }
+}

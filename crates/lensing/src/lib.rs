@@ -1,0 +1,30 @@
+//! SAM 3 and other vision transformers on the Tenstorrent Blackhole.
+//!
+//! ```
+//! use lensing::{Device, Image, Precision, Sam3};
+//!
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/sam3/scenes")).unwrap();
+//! let device = Device::open("cpu", Precision::Exact)?;
+//! let mut model = Sam3::load("mini", &device)?;
+//! let found = model.segment(&Image::open("scene-1.png")?, "car")?;
+//! for car in found.instances() {
+//!     println!("{:.2} at {:?}, {} pixels", car.score(), car.box_xyxy(), car.mask().area());
+//! }
+//! # assert!(!found.instances().is_empty());
+//! # Ok::<(), lensing::Error>(())
+//! ```
+//!
+//! Another model is built with [`graph`], and runs on a [`Device`] through [`Device::capture`].
+
+mod device;
+mod error;
+mod hub;
+mod model_files;
+mod sam3;
+
+pub use device::{Device, Precision};
+pub use error::{Error, ErrorKind, Result};
+pub use lensing_graph as graph;
+pub use lensing_imaging::{Exif, Image, ImageError, Mask};
+pub use lensing_model_sam3::{Instance, Prompt, Segmentation, Timing};
+pub use sam3::{Sam3, overlay};

@@ -1,0 +1,84 @@
+//! SAM 3 as users meet it.
+
+use std::fmt;
+use std::path::Path;
+
+use lensing_graph::Stages;
+use lensing_imaging::Annotation;
+use lensing_model_sam3::{Parts, Segmenter};
+
+use crate::model_files::ModelFiles;
+use crate::{Device, Image, Prompt, Result, Segmentation};
+
+/// The revision of [`Sam3::DEFAULT_MODEL`] that is used unless another is named.
+const DEFAULT_MODEL_REVISION: &str = "3c879f39826c281e95690f02c7821c4de09afae7";
+
+/// SAM 3 on a device: finds every instance of a phrase in an image.
+///
+/// It remembers the last image's features and those of recent phrases, so further prompts cost little.
+pub struct Sam3(Segmenter);
+
+impl Sam3 {
+    /// Meta's weights on the Hub. They are gated, so they need a token.
+    pub const DEFAULT_MODEL: &str = "facebook/sam3";
+
+    /// Finds `model` and checks its tensors. The weights move to `device` when the first prompt needs them.
+    ///
+    /// `model` is one of:
+    /// - a Hub id, with an optional `@revision`;
+    /// - a folder, a `.safetensors` file or a PyTorch file, in the Hub's layout or in Meta's;
+    /// - `mini`, a small built-in SAM 3 that knows only drawn street scenes;
+    /// - `synthetic`, the full-size network with generated weights.
+    pub fn load(model: impl AsRef<Path>, device: &Device) -> Result<Self> {
+        let model = model.as_ref();
+        let parts = match model.to_str() {
+            Some("mini") => Parts::mini()?,
+            Some("synthetic") => Parts::synthetic()?,
+            name => {
+                let revision = if name == Some(Self::DEFAULT_MODEL) { DEFAULT_MODEL_REVISION } else { "main" };
+                let files = ModelFiles::find(model, revision, |config| Ok(Parts::check_config(config)?))?;
+                Parts::open(&files.weights, files.config.as_deref(), files.tokenizer.as_deref())?
+            }
+        };
+        Ok(Self(Segmenter::new(parts, device.backend.clone())?))
+    }
+
+    /// Finds what `prompt` asks for: a phrase, or a [`Prompt`] with example boxes or other settings.
+    pub fn segment(&mut self, image: &Image, prompt: impl Into<Prompt>) -> Result<Segmentation> {
+        Ok(self.0.segment(image, &prompt.into(), Stages::Skip)?)
+    }
+
+    /// Gives the very result of [`Sam3::segment`], with its [`stages`](Segmentation::stages) filled in.
+    pub fn segment_with_stages(&mut self, image: &Image, prompt: impl Into<Prompt>) -> Result<Segmentation> {
+        Ok(self.0.segment(image, &prompt.into(), Stages::Keep)?)
+    }
+
+    /// The side of the square to which the model stretches each image.
+    pub fn input_size(&self) -> usize {
+        self.0.config().input_size()
+    }
+
+    /// Has `listener` told now and then which step is under way, in words for people, and what share of it is done.
+    pub fn on_progress(&mut self, listener: impl FnMut(&str, f32) + Send + 'static) {
+        self.0.on_progress(listener);
+    }
+}
+
+impl fmt::Debug for Sam3 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sam3").field("input_size", &self.input_size()).finish_non_exhaustive()
+    }
+}
+
+/// `image` with the masks, boxes and scores that were found in it, in one colour for each prompt.
+pub fn overlay(image: &Image, results: &[Segmentation]) -> Image {
+    let annotations = results.iter().enumerate().flat_map(|(group, result)| {
+        result.instances().iter().map(move |instance| Annotation {
+            label: format!("{:.32} {:.2}", result.phrase().trim(), instance.score()),
+            group,
+            box_xyxy: instance.box_xyxy(),
+            mask: Some(instance.mask()),
+        })
+    });
+    lensing_imaging::overlay(image, &annotations.collect::<Vec<_>>())
+}

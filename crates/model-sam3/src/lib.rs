@@ -1,0 +1,24 @@
+//! SAM 3's image model, with its pre- and post-processing. It follows Meta's `sam3` 0.1.4 wherever ports differ.
+//!
+//! Only what `lensing` exports from here is a stable interface.
+
+mod config;
+mod error;
+mod inputs;
+mod layout;
+mod network;
+mod parts;
+mod prompt;
+mod recent;
+mod segmentation;
+mod segmenter;
+mod synthetic;
+mod tokenizer;
+
+pub use config::Config;
+pub use error::{Error, Result};
+pub use parts::Parts;
+pub use prompt::Prompt;
+pub use segmentation::{Instance, Segmentation, Timing};
+pub use segmenter::Segmenter;
+pub use tokenizer::{Tokenizer, Tokens};

@@ -1,0 +1,78 @@
+//! What turns queries into scores and masks.
+
+use lensing_graph::{Accuracy, AttentionOptions, Graph, Result, Tensor, Weights, layers};
+
+use super::encoder::Context;
+use super::{EPSILON, neck, norm};
+use crate::Config;
+
+/// Each query's logit: its dot product with the prompt's mean, which `mean_weights` takes over the real tokens.
+pub fn score(
+    g: &mut Graph,
+    w: &Weights,
+    config: &Config,
+    queries: Tensor,
+    prompt: Context,
+    mean_weights: Tensor,
+) -> Result<Tensor> {
+    const GREATEST_LOGIT: f32 = 12.0;
+    let (width, inner) = (config.width(), config.decoder.intermediate_size);
+    g.scope(w.path(), |g| {
+        let fed =
+            layers::stack(g, &w.at("text_mlp"), prompt.values, &[("layer1", inner), ("layer2", width)], Graph::relu)?;
+        let tokens = g.add(fed, prompt.values)?;
+        let tokens = norm(g, w, "text_mlp_out_norm", tokens)?;
+        g.with_accuracy(Accuracy::Fp32, |g| {
+            let mean = g.matmul(mean_weights, tokens)?;
+            let concept = layers::linear(g, &w.at("text_proj"), mean, width)?;
+            let queries = layers::linear(g, &w.at("query_proj"), queries, width)?;
+            let products = g.linear(queries, concept, None)?;
+            let logits = g.affine(products, (width as f32).sqrt().recip(), 0.0)?;
+            g.clamp(logits, -GREATEST_LOGIT, GREATEST_LOGIT)
+        })
+    })
+}
+
+/// An embedding for each pixel of the finest level. `pyramid` has the fusion encoder's output as its coarsest.
+pub fn embed_pixels(
+    g: &mut Graph,
+    w: &Weights,
+    config: &Config,
+    pyramid: [Tensor; 3],
+    prompt: Context,
+) -> Result<Tensor> {
+    const GROUPS: usize = 8;
+    let (grids, width) = (neck::grids(config), config.width());
+    g.scope(w.path(), |g| {
+        let normed = norm(g, w, "prompt_cross_attn_norm", pyramid[2])?;
+        let options = AttentionOptions::heads(config.mask_head.num_attention_heads);
+        let attended = prompt.attend(g, &w.at("prompt_cross_attn"), normed, options)?;
+        let mut x = g.add(attended, pyramid[2])?;
+        for (step, level) in [1, 0].into_iter().enumerate() {
+            x = layers::upsample_nearest(g, x, grids[level + 1], grids[level])?;
+            x = g.add(x, pyramid[level])?;
+            x = layers::conv(
+                g,
+                &w.at("pixel_decoder.conv_layers").at(step),
+                x,
+                width,
+                neck::three_by_three(grids[level]),
+            )?;
+            x = layers::group_norm(g, &w.at("pixel_decoder.norms").at(step), x, GROUPS, EPSILON)?;
+            x = g.relu(x)?;
+        }
+        g.stage("pixel_decoder", x);
+        layers::pointwise_conv(g, &w.at("instance_projection"), x, width)
+    })
+}
+
+/// An embedding for each query, whose dot product with a pixel's is that pixel's mask logit.
+pub fn embed_masks(g: &mut Graph, w: &Weights, queries: Tensor) -> Result<Tensor> {
+    layers::stack(
+        g,
+        &w.at("mask_embedder.layers"),
+        queries,
+        &["0", "1", "2"].map(|name| (name, queries.cols())),
+        Graph::relu,
+    )
+}

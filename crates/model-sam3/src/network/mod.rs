@@ -1,0 +1,188 @@
+//! The network as four kinds of graph, which hand their large results to each other in states on the device.
+//!
+//! ```text
+//! patches -> vit -> neck ---------+-------------------------------+
+//!                                 v                               v
+//! ids -> text ----------------> fusion -> decoder -> scoring    mask head -> masks of the chosen queries
+//! example boxes -> geometry ------^          +--------------------^
+//! ```
+
+mod decoder;
+mod encoder;
+mod geometry;
+mod heads;
+mod neck;
+mod position;
+mod text;
+mod vit;
+
+use std::fmt;
+
+use lensing_graph::{Accuracy, Axis, Constant, Graph, Grid, Result, Shape, State, Tensor, Weights, layers};
+
+use self::encoder::Context;
+use crate::Config;
+
+/// What Meta's code has in every norm.
+const EPSILON: f32 = 1e-5;
+
+/// One of the network's graphs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    /// From token ids to the output `text`.
+    Text,
+    /// From patches to the feature pyramid, which stays on the device.
+    Image,
+    /// From [`PromptInputs`](crate::inputs::PromptInputs) to `class_logits`, `boxes_cxcywh` and `presence_logit`.
+    Prompt { examples: usize },
+    /// From query numbers to their `mask_logits` under the last prompt, one in each column.
+    Masks { capacity: usize },
+}
+
+impl fmt::Display for Pass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Text => "text encoder",
+            Self::Image => "image encoder",
+            Self::Prompt { .. } => "detector",
+            Self::Masks { .. } => "mask head",
+        })
+    }
+}
+
+/// SAM 3's weights, and what its graphs share.
+pub struct Network {
+    config: Config,
+    weights: Weights,
+    /// The sine embedding of each cell of the coarsest feature map.
+    positions: Constant,
+    /// The feature maps, finest first.
+    pyramid: [State; 3],
+    pixel_embeddings: State,
+    mask_embeddings: State,
+}
+
+impl Network {
+    pub fn new(config: Config, weights: Weights) -> Self {
+        let (grids, width) = (neck::grids(&config), config.width());
+        let state = |name: &str, rows| State::new(name, Shape::new(rows, width));
+        Self {
+            positions: position::grid_embedding(config.grid(), width),
+            pyramid: std::array::from_fn(|level| state(&format!("fpn.{level}"), grids[level].cells())),
+            pixel_embeddings: state("pixel embeddings", grids[0].cells()),
+            mask_embeddings: state("mask embeddings", config.decoder.num_queries),
+            config,
+            weights,
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The extent of a mask's logits.
+    pub fn mask_grid(&self) -> Grid {
+        neck::grids(&self.config)[0]
+    }
+
+    pub fn graph(&self, pass: Pass) -> Result<Graph> {
+        let mut g = Graph::new();
+        match pass {
+            Pass::Text => g.with_accuracy(Accuracy::Exact, |g| self.text(g)),
+            Pass::Image => self.image(&mut g),
+            Pass::Prompt { examples } => self.prompt(&mut g, examples),
+            Pass::Masks { capacity } => g.scope("masks", |g| self.masks(g, capacity)),
+        }?;
+        Ok(g)
+    }
+
+    fn text(&self, g: &mut Graph) -> Result<()> {
+        let config = &self.config.text;
+        let ids = g.index_input(config.max_position_embeddings, config.vocab_size);
+        let tokens = text::encode(g, &self.weights.at("text_encoder.text_model"), config, ids)?;
+        let features = layers::linear(g, &self.weights.at("text_projection"), tokens, self.config.width())?;
+        g.output("text", features);
+        Ok(())
+    }
+
+    fn image(&self, g: &mut Graph) -> Result<()> {
+        let (w, vit) = (self.weights.at("vision_encoder"), self.config.vit());
+        let patches = g.input(Shape::new(self.config.grid().cells(), 3 * vit.patch_size * vit.patch_size));
+        let tokens = vit::encode(g, &w.at("backbone"), vit, patches)?;
+        for (level, state) in self.pyramid.iter().enumerate() {
+            let features = neck::level(g, &w.at("neck.fpn_layers").at(level), &self.config, level, tokens)?;
+            g.stage(state.name(), features);
+            g.store(state, features)?;
+        }
+        Ok(())
+    }
+
+    fn prompt(&self, g: &mut Graph, examples: usize) -> Result<()> {
+        let (w, config) = (&self.weights, &self.config);
+        let text = g.input(Shape::new(config.text.max_position_embeddings, config.width()));
+        let per_token = Shape::new(1, text.rows() + examples + 1);
+        let key_mask = g.input(per_token);
+        let mean_weights = g.with_accuracy(Accuracy::Fp32, |g| g.input(per_token));
+        let examples = (examples > 0).then(|| geometry::Examples::inputs(g, config, examples));
+        let [finest, middle, coarsest] = self.pyramid.each_ref().map(|state| g.load(state));
+        let positions = g.constant(&self.positions);
+
+        let image = Context::positioned(g, coarsest, positions)?;
+        let geometry = geometry::encode(g, &w.at("geometry_encoder"), config, examples, image)?;
+        g.stage("geometry", geometry);
+        let prompt = Context::masked(g.concat(Axis::Rows, text, geometry)?, key_mask);
+        let fused = encoder::encode(g, &w.at("detr_encoder"), &config.fusion, coarsest, Some(positions), prompt)?;
+        g.stage("fusion", fused);
+
+        let image = Context::positioned(g, fused, positions)?;
+        let queries = g.with_accuracy(Accuracy::Exact, |g| {
+            let found = decoder::decode(g, &w.at("detr_decoder"), config, image, prompt)?;
+            let logits = heads::score(g, &w.at("dot_product_scoring"), config, found.queries, prompt, mean_weights)?;
+            g.output("class_logits", logits);
+            g.output("boxes_cxcywh", found.boxes);
+            g.output("presence_logit", found.presence_logit);
+            Result::<Tensor>::Ok(found.queries)
+        })?;
+        g.stage("decoder", queries);
+
+        let w = w.at("mask_decoder");
+        let pixels = heads::embed_pixels(g, &w, config, [finest, middle, fused], prompt)?;
+        let masks = g.with_accuracy(Accuracy::Exact, |g| heads::embed_masks(g, &w, queries))?;
+        let all_logits = g.linear(pixels, masks, None)?;
+        g.stage("mask_logits", all_logits);
+        g.store(&self.pixel_embeddings, pixels)?;
+        g.store(&self.mask_embeddings, masks)
+    }
+
+    fn masks(&self, g: &mut Graph, capacity: usize) -> Result<()> {
+        let queries = g.index_input(capacity, self.config.decoder.num_queries);
+        let (pixels, masks) = (g.load(&self.pixel_embeddings), g.load(&self.mask_embeddings));
+        let chosen = g.take_rows(masks, queries)?;
+        let logits = g.linear(pixels, chosen, None)?;
+        g.output("mask_logits", logits);
+        Ok(())
+    }
+}
+
+/// The layer norm `name` of `w`.
+fn norm(g: &mut Graph, w: &Weights, name: &str, x: Tensor) -> Result<Tensor> {
+    layers::layer_norm(g, &w.at(name), x, EPSILON)
+}
+
+/// A block that the ViT and the text encoder share: attention, then an MLP, each on the norm of its input.
+fn transformer_block(
+    g: &mut Graph,
+    w: &Weights,
+    x: Tensor,
+    (name, attention): (&str, layers::MultiHeadAttention),
+    inner: usize,
+) -> Result<Tensor> {
+    g.scope(w.path(), |g| {
+        let normed = norm(g, w, "layer_norm1", x)?;
+        let attended = attention.apply(g, &w.at(name), [normed; 3])?;
+        let x = g.add(attended, x)?;
+        let normed = norm(g, w, "layer_norm2", x)?;
+        let fed = layers::mlp(g, &w.at("mlp"), normed, inner, Graph::gelu)?;
+        g.add(fed, x)
+    })
+}

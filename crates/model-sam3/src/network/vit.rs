@@ -1,0 +1,63 @@
+//! The vision transformer. Its tokens stay in window order from the patches to the last block.
+
+use std::sync::Arc;
+
+use lensing_graph::layers::{self, MultiHeadAttention, WindowOrder};
+use lensing_graph::{AttentionOptions, Constant, Graph, Grid, Result, Shape, Tensor, Weights};
+
+use super::{norm, transformer_block};
+use crate::config::Vit;
+
+const ROPE_THETA: f32 = 10_000.0;
+
+/// From patches in window order to tokens in raster order.
+pub fn encode(g: &mut Graph, w: &Weights, config: &Vit, patches: Tensor) -> Result<Tensor> {
+    let (side, window) = (config.side(), config.window_size);
+    let order = WindowOrder::new(Grid::square(side), window);
+    g.scope(w.path(), |g| {
+        let embedded = embed(g, &w.at("embeddings"), config, patches, order.windowed())?;
+        let mut x = norm(g, w, "layer_norm", embedded)?;
+
+        let options = AttentionOptions::heads(config.num_attention_heads);
+        let windowed = MultiHeadAttention::new(options.windows(order.windows()));
+        let windowed = windowed.rope(g.constant(&rope_table(config, window, order.windowed())));
+        let global = MultiHeadAttention::new(options).rope(g.constant(&rope_table(config, side, order.windowed())));
+        for layer in 0..config.num_hidden_layers {
+            let attention = if config.global_attn_indexes.contains(&layer) { global } else { windowed };
+            x = transformer_block(g, &w.at("layers").at(layer), x, ("attention", attention), config.intermediate_size)?;
+            let stage = g.gather_rows(x, order.raster())?;
+            g.stage(format!("vit.{layer}"), stage);
+        }
+        g.gather_rows(x, order.raster())
+    })
+}
+
+/// Projects each patch and adds its position. The learned positions cover a smaller grid, and are tiled.
+fn embed(g: &mut Graph, w: &Weights, config: &Vit, patches: Tensor, cells: Arc<[u32]>) -> Result<Tensor> {
+    let (width, patch, side) = (config.hidden_size, config.patch_size, config.side());
+    let projection = layers::parameter(g, w, "patch_embeddings.projection.weight", &[width, 3, patch, patch])?;
+    let tile = config.pretrain_image_size / patch;
+    let (dims, shape) = ([1, tile * tile, width], Shape::new(cells.len(), width));
+    let positions = w.rearranged("position_embeddings", &dims, "tiled in window order", shape, move |learned| {
+        let row = |cell: usize| &learned[(cell / side % tile * tile + cell % side % tile) * width..][..width];
+        cells.iter().flat_map(|&cell| row(cell as usize)).copied().collect()
+    })?;
+    let positions = g.constant(&positions);
+    let projected = g.linear(patches, projection, None)?;
+    g.add(projected, positions)
+}
+
+/// Axial RoPE for attention over squares of `span` cells: half of a head turns with x and half with y.
+///
+/// Whatever the span, positions are scaled to run from 0 to the window size.
+fn rope_table(config: &Vit, span: usize, cells: Arc<[u32]>) -> Constant {
+    let (side, head_size) = (config.side(), config.hidden_size / config.num_attention_heads);
+    let step = (config.window_size as f64 / span as f64) as f32;
+    Constant::lazy(format!("RoPE over {span} cells"), Shape::new(cells.len(), head_size), move || {
+        let frequency = |pair: usize| ROPE_THETA.powf((4 * pair) as f32 / head_size as f32).recip();
+        let coordinates = cells.iter().flat_map(|&cell| [cell as usize % side, cell as usize / side]);
+        let angles =
+            coordinates.flat_map(|at| (0..head_size / 4).map(move |pair| (at % span) as f32 * step * frequency(pair)));
+        angles.flat_map(|angle| [angle.cos(), angle.sin()]).collect()
+    })
+}

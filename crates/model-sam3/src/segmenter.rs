@@ -1,0 +1,200 @@
+//! Answers prompts: runs the network's captures, remembers what can be used again, and chooses the instances.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lensing_graph::{Backend, Capture, Input, Matrix, Outputs, Stages};
+use lensing_imaging::{Image, Mask};
+use rayon::prelude::*;
+
+use crate::inputs::{self, PromptInputs};
+use crate::network::{Network, Pass};
+use crate::recent::Recent;
+use crate::{Config, Error, Instance, Parts, Prompt, Result, Segmentation, Timing, Tokenizer};
+
+/// How many masks one run of a mask capture gives. Only those cross the bus, so few instances get a small one.
+const MASK_CAPACITIES: [usize; 3] = [4, 16, 64];
+const REMEMBERED_PHRASES: usize = 256;
+/// Enough for the text, image and mask captures, and for several numbers of example boxes.
+const REMEMBERED_CAPTURES: usize = 12;
+
+type Listener = Box<dyn FnMut(&str, f32) + Send>;
+
+/// A SAM 3 on a backend.
+pub struct Segmenter {
+    runner: Runner,
+    tokenizer: Tokenizer,
+    /// Text features by token ids.
+    phrases: Recent<Vec<u32>, Matrix>,
+    /// The image whose features are in the network's states.
+    encoded: Option<Image>,
+}
+
+impl Segmenter {
+    /// Checks every tensor's name and shape. The values are read when a prompt first needs them.
+    pub fn new(parts: Parts, backend: Arc<dyn Backend>) -> Result<Self> {
+        use lensing_graph::Error::{MisshapenTensor, MissingTensor};
+        let Parts { config, tokenizer, weights, layout } = parts;
+        let network = Network::new(config, weights);
+        for pass in [Pass::Image, Pass::Text, Pass::Prompt { examples: 1 }] {
+            network.graph(pass).map_err(|mut error| {
+                if let MissingTensor { name } | MisshapenTensor { name, .. } = &mut error {
+                    *name = layout.spell(name);
+                }
+                error
+            })?;
+        }
+        let (tokens, known) = (tokenizer.vocabulary_size(), network.config().text.vocab_size);
+        if tokens > known {
+            return Err(Error::Model(format!(
+                "the tokenizer has {tokens} tokens and the model only {known}; put its tokenizer.json beside the weights"
+            )));
+        }
+        let runner =
+            Runner { network, backend, captures: Recent::new(REMEMBERED_CAPTURES), listener: Box::new(|_, _| ()) };
+        Ok(Self { runner, tokenizer, phrases: Recent::new(REMEMBERED_PHRASES), encoded: None })
+    }
+
+    /// The model's sizes.
+    pub fn config(&self) -> &Config {
+        self.runner.network.config()
+    }
+
+    /// Has `listener` told which step is under way, and what share of it is done.
+    pub fn on_progress(&mut self, listener: impl FnMut(&str, f32) + Send + 'static) {
+        self.runner.listener = Box::new(listener);
+    }
+
+    /// Finds what `prompt` asks for in `image`.
+    pub fn segment(&mut self, image: &Image, prompt: &Prompt, stages: Stages) -> Result<Segmentation> {
+        prompt.check(image)?;
+        let mut timing = Timing::default();
+        let mut kept = self.encode_image(image, stages, &mut timing)?;
+        let (tokens, inputs) = timed(&mut timing.preprocess, || {
+            let tokens = self.tokenizer.encode(&prompt.phrase, self.config().text.max_position_embeddings);
+            let inputs = PromptInputs::new(&tokens.ids, &prompt.examples, image, self.config());
+            (tokens, inputs)
+        });
+        let text = self.phrases.get_or_make(tokens.ids.clone(), || {
+            self.runner.run(Pass::Text, Stages::Skip, &[Input::Indices(&tokens.ids)], &mut timing.prompt)?.take("text")
+        })?;
+        let pass = Pass::Prompt { examples: prompt.examples.len() };
+        let mut outputs = self.runner.run(pass, stages, &inputs.with(text), &mut timing.prompt)?;
+        if stages == Stages::Keep {
+            kept.push(("text".into(), text.clone()));
+            kept.extend(outputs.clone());
+        }
+
+        let (logits, boxes) = (outputs.take("class_logits")?, outputs.take("boxes_cxcywh")?);
+        let presence = sigmoid(outputs.take("presence_logit")?.values()[0]);
+        let scores: Vec<f32> = logits.values().iter().map(|&logit| sigmoid(logit) * presence).collect();
+        if !scores.iter().chain(boxes.values()).all(|value| value.is_finite()) {
+            return Err(Error::Model("the model's scores or boxes are not numbers; check its weights for NaN".into()));
+        }
+        let chosen = choose(&scores, prompt);
+        let masks = self.masks(&chosen, image, &mut timing)?;
+        let instance = |(&query, mask): (&u32, Mask)| Instance {
+            score: scores[query as usize],
+            box_xyxy: corners(boxes.row(query as usize), image),
+            mask,
+        };
+        let instances = chosen.iter().zip(masks).map(instance).collect();
+        Ok(Segmentation {
+            phrase: prompt.phrase.clone(),
+            phrase_was_cut: tokens.cut,
+            presence,
+            instances,
+            timing,
+            stages: kept,
+        })
+    }
+
+    /// Brings the features of `image` into the network's states, and returns the stages that are kept.
+    fn encode_image(&mut self, image: &Image, stages: Stages, timing: &mut Timing) -> Result<Vec<(String, Matrix)>> {
+        if stages == Stages::Skip && self.encoded.as_ref() == Some(image) {
+            return Ok(Vec::new());
+        }
+        // A run that fails may leave the states half written.
+        self.encoded = None;
+        let (resized, patches) = timed(&mut timing.preprocess, || {
+            let side = self.config().input_size() as u32;
+            let resized = lensing_imaging::resize(image, side, side);
+            let patches = inputs::patches(&resized, self.config());
+            (resized, patches)
+        });
+        let outputs = self.runner.run(Pass::Image, stages, &[Input::Values(&patches)], &mut timing.image)?;
+        self.encoded = Some(image.clone());
+        let pixels = (stages == Stages::Keep).then(|| ("pixels".into(), inputs::pixels(&resized)));
+        Ok(pixels.into_iter().chain(outputs).collect())
+    }
+
+    /// The masks of `queries` from the last prompt, at the size of `image`.
+    fn masks(&mut self, queries: &[u32], image: &Image, timing: &mut Timing) -> Result<Vec<Mask>> {
+        let [.., most] = MASK_CAPACITIES;
+        let (mut masks, columns) = (Vec::new(), self.runner.network.mask_grid().width);
+        for batch in queries.chunks(most) {
+            let capacity = MASK_CAPACITIES.into_iter().find(|&capacity| capacity >= batch.len()).unwrap_or(most);
+            let mut rows = batch.to_vec();
+            rows.resize(capacity, 0);
+            let run =
+                self.runner.run(Pass::Masks { capacity }, Stages::Skip, &[Input::Indices(&rows)], &mut timing.prompt);
+            let logits = run?.take("mask_logits")?;
+            let enlarge = |place: usize| {
+                let logits: Vec<f32> = logits.values()[place..].iter().step_by(capacity).copied().collect();
+                Mask::from_logits(&logits, columns, image.width(), image.height())
+            };
+            timed(&mut timing.postprocess, || masks.par_extend((0..batch.len()).into_par_iter().map(enlarge)));
+        }
+        Ok(masks)
+    }
+}
+
+/// Runs the network's passes, capturing each when it is first needed.
+struct Runner {
+    network: Network,
+    backend: Arc<dyn Backend>,
+    captures: Recent<(Pass, Stages), Box<dyn Capture>>,
+    listener: Listener,
+}
+
+impl Runner {
+    fn run(
+        &mut self,
+        pass: Pass,
+        stages: Stages,
+        inputs: &[Input],
+        spent: &mut Duration,
+    ) -> lensing_graph::Result<Outputs> {
+        let capture = self.captures.get_or_make((pass, stages), || {
+            (self.listener)(&format!("loading the {pass}"), 0.0);
+            self.backend.capture(&self.network.graph(pass)?, stages)
+        })?;
+        let step = format!("running the {pass}");
+        timed(spent, || capture.run(inputs, &mut |share| (self.listener)(&step, share)))
+    }
+}
+
+fn timed<T>(spent: &mut Duration, work: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let result = work();
+    *spent += start.elapsed();
+    result
+}
+
+fn sigmoid(logit: f32) -> f32 {
+    1.0 / (1.0 + (-logit).exp())
+}
+
+/// The queries that `prompt` keeps, best first.
+fn choose(scores: &[f32], prompt: &Prompt) -> Vec<u32> {
+    let mut queries: Vec<usize> = (0..scores.len()).filter(|&query| scores[query] > prompt.threshold).collect();
+    queries.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+    queries.into_iter().take(prompt.max_instances).map(|query| query as u32).collect()
+}
+
+/// A box's edges in pixels, from its centre and size as shares of the image.
+fn corners(cxcywh: &[f32], image: &Image) -> [f32; 4] {
+    let sides = [image.width() as f32, image.height() as f32];
+    [(0, -0.5), (1, -0.5), (0, 0.5), (1, 0.5)]
+        .map(|(axis, half)| (cxcywh[axis] + half * cxcywh[axis + 2]) * sides[axis])
+}
