@@ -2,9 +2,22 @@
 //!
 //! Internal to lensing: nothing here is a stable interface.
 
+mod agenda;
+pub mod chip;
+mod datapath;
+mod garbage;
 pub mod kmd;
+mod l1;
+mod noc;
 mod open;
 pub mod pci;
+mod refusal;
+mod riscv;
+mod streams;
+mod tensix;
+mod tile;
+mod timing;
 pub mod ttsim;
+mod workers;
 
 pub use open::*;

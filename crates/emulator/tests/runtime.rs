@@ -12,6 +12,7 @@ fn open() -> Device {
     let driver = match env::var("LENSING_DEVICE").as_deref() {
         Ok("ttsim") => lensing_emulator::open_ttsim(env::var("LENSING_TTSIM").unwrap()).unwrap(),
         Ok("card") => lensing_runtime::card::open_any().unwrap().expect("there is no card"),
+        Ok("emulator") | Err(_) => lensing_emulator::open(),
         other => panic!("LENSING_DEVICE is {other:?}"),
     };
     Device::open(driver).unwrap()

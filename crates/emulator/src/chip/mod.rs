@@ -1,0 +1,243 @@
+//! The whole chip, and the one loop that owns its time.
+
+mod arc;
+mod dram;
+mod link;
+
+use std::num::NonZero;
+use std::sync::Arc;
+
+use lensing_blackhole::grid::{Grid, MAX_DRAM_BANKS};
+use lensing_blackhole::niu::{ATOMIC_REPLIES, MAX_BYTES, READ_REPLIES, WRITE_ACKS};
+
+use crate::agenda::NEVER;
+use crate::l1::L1;
+use crate::noc::{Arrival, Endpoint, Network, Packet, Rectangle};
+use crate::pci::{Bar, Fault, HostMemory, PciDevice};
+use crate::refusal::{Result, refuse, require};
+use crate::riscv::DecodeCache;
+use crate::tile::{Shared, Tile};
+use crate::timing::WINDOW;
+use crate::workers::Workers;
+use link::Link;
+
+/// What to emulate, and with what. Only `grid` can change a result or a cycle count.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The usable Tensix tiles: at most [`Grid::FULL`].
+    pub grid: Grid,
+    /// Host threads that do arithmetic, counting the caller's.
+    pub threads: usize,
+    /// Whether to use AVX2 and FMA on a host that has them.
+    pub vectorised: bool,
+}
+
+impl Default for Options {
+    /// A p150, as fast as the host allows.
+    fn default() -> Self {
+        /// The event loop cannot keep more than about this many busy.
+        const MOST_THREADS: usize = 8;
+        let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
+        Self { grid: Grid::P150, threads, vectorised: true }
+    }
+}
+
+/// A Blackhole in software.
+pub struct Chip {
+    grid: Grid,
+    now: u64,
+    tiles: Vec<Tile>,
+    /// When each tile next has something to do.
+    due: Vec<u64>,
+    shared: Shared,
+    dram: [dram::Bank; MAX_DRAM_BANKS as usize],
+    link: Link,
+    /// Room for one packet's bytes.
+    payload: Vec<u8>,
+    wrote_to_host: bool,
+    /// After a fault time stands still, though the host may still look around.
+    fault: Option<Fault>,
+}
+
+impl Chip {
+    /// A chip just out of reset.
+    pub fn new(Options { grid, threads, vectorised }: Options) -> Self {
+        let workers = Workers::new(threads, vectorised);
+        Self {
+            grid,
+            now: 0,
+            tiles: (0..grid.tiles()).map(|index| Tile::new(grid.node(index))).collect(),
+            due: vec![NEVER; grid.tiles() as usize],
+            shared: Shared { network: Network::new(grid), workers, decoded: DecodeCache::new() },
+            dram: std::array::from_fn(|_| dram::Bank::new()),
+            link: Link::new(),
+            payload: vec![0; MAX_BYTES as usize],
+            wrote_to_host: false,
+            fault: None,
+        }
+    }
+
+    /// Tiles run on their own for a window of time, and then what the NoC has brought meanwhile is delivered.
+    fn run_until(&mut self, end: u64) -> Result {
+        self.wrote_to_host = false;
+        loop {
+            let next = self.due.iter().copied().fold(self.shared.network.next_arrival(), u64::min);
+            self.now = next.clamp(self.now, end);
+            while let Some(packet) = self.shared.network.arrived_by(self.now) {
+                let sender = self.tiles[packet.sender].bus.node;
+                let located =
+                    |Fault(reason)| Fault(format!("tile {sender}, a request on NoC {}: {reason}", packet.noc));
+                self.deliver(&packet).map_err(located)?;
+            }
+            if self.now == end || self.wrote_to_host {
+                return Ok(());
+            }
+            self.now = end.min(self.now + WINDOW);
+            for (tile, due) in self.tiles.iter_mut().zip(&mut self.due) {
+                if *due < self.now {
+                    tile.run(self.now, &mut self.shared)?;
+                    *due = tile.bus.agenda.earliest();
+                }
+            }
+        }
+    }
+
+    fn deliver(&mut self, packet: &Packet) -> Result {
+        let (own, time) = (Endpoint::Tile(packet.sender), packet.time);
+        match packet.arrival {
+            Arrival::Read { from, remote, local, length } => {
+                self.copy(from, remote, [own], local.into(), length, time)?;
+                self.count(packet, READ_REPLIES, 1);
+            }
+            Arrival::Write { to, remote, local, length } => {
+                self.copy(own, local.into(), [to], remote, length, time)?;
+                self.shared.network.reply(packet, Arrival::WriteAcks(1));
+            }
+            Arrival::Multicast { to, with_sender, remote, local, length } => {
+                let receivers = to.tiles(self.grid).map(Endpoint::Tile).filter(|&tile| with_sender || tile != own);
+                let acks = self.copy(own, local.into(), receivers, remote, length, time)?;
+                self.shared.network.reply(packet, Arrival::WriteAcks(acks));
+            }
+            Arrival::Increment { tile, remote, local, by } => {
+                let value = self.tiles[tile].bus.l1.word(remote, &mut self.shared.workers);
+                self.store(Endpoint::Tile(tile), remote.into(), &value.wrapping_add(by).to_le_bytes(), time)?;
+                self.shared.network.reply(packet, Arrival::OldValue { local, value });
+            }
+            Arrival::WriteAcks(acks) => self.count(packet, WRITE_ACKS, acks),
+            Arrival::OldValue { local, value } => {
+                self.store(own, local.into(), &value.to_le_bytes(), time)?;
+                self.count(packet, ATOMIC_REPLIES, 1);
+            }
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, packet: &Packet, counter: u32, replies: u32) {
+        let bus = &mut self.tiles[packet.sender].bus;
+        bus.agenda.word_changed(bus.nius.count(packet.noc, counter, replies), packet.time);
+        self.due[packet.sender] = bus.agenda.earliest();
+    }
+
+    /// Returns the number of receivers.
+    fn copy(
+        &mut self,
+        from: Endpoint,
+        source: u64,
+        receivers: impl IntoIterator<Item = Endpoint>,
+        destination: u64,
+        length: u32,
+        time: u64,
+    ) -> Result<u32> {
+        let mut payload = std::mem::take(&mut self.payload);
+        let bytes = &mut payload[..length as usize];
+        let copied = self.load(from, source, bytes, time).and_then(|()| {
+            receivers.into_iter().try_fold(0, |count, to| self.store(to, destination, bytes, time).map(|()| count + 1))
+        });
+        self.payload = payload;
+        copied
+    }
+
+    fn load(&mut self, from: Endpoint, address: u64, bytes: &mut [u8], time: u64) -> Result {
+        match from {
+            Endpoint::Tile(index) => {
+                let bus = &mut self.tiles[index].bus;
+                match L1::span(address, bytes.len()) {
+                    Some(span) => bytes.copy_from_slice(bus.l1.bytes(span, &mut self.shared.workers)),
+                    None => bytes.copy_from_slice(&bus.read_register(register(address, bytes)?, time)?.to_le_bytes()),
+                }
+                Ok(())
+            }
+            Endpoint::Dram(bank) => self.dram[bank].read(address, bytes),
+            Endpoint::Host => self.link.translate(address, bytes.len()).and_then(|(memory, at)| memory.read(at, bytes)),
+            Endpoint::Arc => arc::read(self.grid, address, bytes),
+        }
+    }
+
+    fn store(&mut self, to: Endpoint, address: u64, bytes: &[u8], time: u64) -> Result {
+        match to {
+            Endpoint::Tile(index) => {
+                let tile = &mut self.tiles[index];
+                match L1::span(address, bytes.len()) {
+                    Some(span) => tile.bus.write_l1(span.start, bytes, time, &mut self.shared.workers),
+                    None => {
+                        tile.bus.write_register(register(address, bytes)?, bytemuck::pod_read_unaligned(bytes), time)?
+                    }
+                }
+                tile.follow_reset(time);
+                self.due[index] = tile.bus.agenda.earliest();
+                Ok(())
+            }
+            Endpoint::Dram(bank) => self.dram[bank].write(address, bytes),
+            Endpoint::Host => {
+                self.wrote_to_host = true;
+                self.link.translate(address, bytes.len()).and_then(|(memory, at)| memory.write(at, bytes))
+            }
+            Endpoint::Arc => refuse!("writes to the management processor are not modelled"),
+        }
+    }
+}
+
+/// The address of an access to a tile that misses L1, if it has the shape of one to a register.
+fn register(address: u64, bytes: &[u8]) -> Result<u32> {
+    let shaped = bytes.len() == 4 && address.is_multiple_of(4) && address <= u32::MAX.into();
+    require!(shaped, "{} bytes at {address:#x} are neither in L1 nor one register", bytes.len());
+    Ok(address as u32)
+}
+
+impl PciDevice for Chip {
+    fn attach(&mut self, memory: Arc<dyn HostMemory>) {
+        self.link.memory = Some(memory);
+    }
+
+    fn read(&mut self, bar: Bar, offset: u64, bytes: &mut [u8]) -> Result {
+        let Some(target) = self.link.window(bar, offset, bytes.len())? else {
+            bytes.copy_from_slice(&self.link.register(bar, offset, bytes.len())?.to_le_bytes());
+            return Ok(());
+        };
+        require!(target.multicast_start.is_none(), "a multicast window cannot be read");
+        self.load(Endpoint::at(self.grid, target.node)?, target.address, bytes, self.now)
+    }
+
+    fn write(&mut self, bar: Bar, offset: u64, bytes: &[u8]) -> Result {
+        let Some(target) = self.link.window(bar, offset, bytes.len())? else {
+            let register = self.link.register(bar, offset, bytes.len())?;
+            *register = bytemuck::pod_read_unaligned(bytes);
+            return Ok(());
+        };
+        let Some(start) = target.multicast_start else {
+            return self.store(Endpoint::at(self.grid, target.node)?, target.address, bytes, self.now);
+        };
+        let mut tiles = Rectangle::new(self.grid, start, target.node, target.noc)?.tiles(self.grid);
+        tiles.try_for_each(|tile| self.store(Endpoint::Tile(tile), target.address, bytes, self.now))
+    }
+
+    fn advance(&mut self, cycles: u64) -> Result<u64> {
+        /// Leaves the agenda its spare bits: about 27 years.
+        const END_OF_TIME: u64 = 1 << 60;
+        let start = self.now;
+        if self.fault.is_none() {
+            self.fault = self.run_until(start.saturating_add(cycles).min(END_OF_TIME)).err();
+        }
+        self.fault.clone().map_or(Ok(self.now - start), Err)
+    }
+}

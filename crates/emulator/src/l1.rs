@@ -1,0 +1,197 @@
+//! A tile's L1, which the event loop shares with the tile's queued arithmetic.
+//!
+//! Each line is stamped with the last batch that reads it and the last that writes it. The loop touches a line only
+//! after the batches that conflict have finished, so everything happens as if ops ran the moment they were queued.
+
+use std::cell::UnsafeCell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use lensing_blackhole::memory_map::L1_BYTES;
+
+use crate::datapath::{Arithmetic, Datapath, Op, Reserved};
+use crate::garbage;
+use crate::workers::{Queue, Workers};
+
+pub const BYTES: usize = L1_BYTES as usize;
+const LINE_BYTES: usize = 64;
+const LINES: usize = BYTES / LINE_BYTES;
+/// A batch is large enough to be worth a trip between threads, and small enough to share out.
+const BATCH_OPS: usize = 512;
+/// Bounds the memory of a tile's queue.
+const MAX_UNFINISHED_BATCHES: u64 = 64;
+
+/// The low bits of a batch's number under [`QUEUED`], or one of the next two. A stale one only causes a needless wait.
+type Stamp = u16;
+/// The line is yet to be given its garbage, which saves start-up from touching all of L1.
+const UNTOUCHED: Stamp = 0;
+const SETTLED: Stamp = 1;
+const QUEUED: Stamp = 0x8000;
+
+#[derive(Clone, Copy, bytemuck::Zeroable)]
+struct Stamps {
+    written: Stamp,
+    read: Stamp,
+}
+
+#[derive(bytemuck::Zeroable)]
+struct Memory(UnsafeCell<[u8; BYTES]>);
+
+// SAFETY: `L1` and `Batch` are the only holders, and the stamps keep their accesses apart.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    #[inline(always)]
+    fn slice(&self, span: Range<usize>) -> *mut [u8] {
+        assert!(span.start <= span.end && span.end <= BYTES);
+        std::ptr::slice_from_raw_parts_mut(self.0.get().cast::<u8>().wrapping_add(span.start), span.len())
+    }
+}
+
+/// Ops whose spans of L1 are stamped with the batch's number.
+pub struct Batch {
+    ops: Vec<Op>,
+    memory: Arc<Box<Memory>>,
+}
+
+impl Batch {
+    /// A tile's batches must run one at a time, and count as finished only afterwards.
+    pub fn run(self, datapath: &mut Datapath, arithmetic: &mut Arithmetic) {
+        arithmetic.run(datapath, &self.ops, &mut Reservation(&self.memory));
+    }
+}
+
+struct Reservation<'a>(&'a Memory);
+
+impl Reserved for Reservation<'_> {
+    #[inline(always)]
+    fn source(&self, span: Range<usize>) -> &[u8] {
+        // SAFETY: `L1::queue` stamped an unpack's span as read, so the loop does not write it until this batch is over.
+        unsafe { &*self.0.slice(span) }
+    }
+
+    #[inline(always)]
+    fn destination(&mut self, span: Range<usize>) -> &mut [u8] {
+        // SAFETY: `L1::queue` stamped a pack's span as written, so the loop keeps off it until this batch is over.
+        unsafe { &mut *self.0.slice(span) }
+    }
+}
+
+pub struct L1 {
+    memory: Arc<Box<Memory>>,
+    stamps: Box<[Stamps; LINES]>,
+    queue: Arc<Queue>,
+    /// The batch being filled.
+    ops: Vec<Op>,
+    submitted: u64,
+}
+
+#[inline(always)]
+fn lines(span: &Range<usize>) -> Range<usize> {
+    span.start / LINE_BYTES..span.end.div_ceil(LINE_BYTES)
+}
+
+impl L1 {
+    pub fn new() -> Self {
+        let (memory, stamps) = (Arc::new(bytemuck::zeroed_box()), bytemuck::zeroed_box());
+        Self { memory, stamps, queue: Arc::default(), ops: Vec::new(), submitted: 0 }
+    }
+
+    /// The bytes from `address`, if they all lie in L1.
+    pub fn span(address: u64, length: usize) -> Option<Range<usize>> {
+        let end = address.checked_add(length as u64).filter(|&end| end <= BYTES as u64)?;
+        Some(address as usize..end as usize)
+    }
+
+    /// The aligned word that holds `address`.
+    #[inline(always)]
+    pub fn word(&mut self, address: u32, workers: &mut Workers) -> u32 {
+        let start = address as usize & !3;
+        if self.stamps[start / LINE_BYTES].written != SETTLED {
+            self.settle(start..start + 4, false, workers);
+        }
+        // SAFETY: no unfinished batch writes this line.
+        u32::from_le_bytes(unsafe { self.memory.slice(start..start + 4).cast::<[u8; 4]>().read() })
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, span: Range<usize>, workers: &mut Workers) -> &[u8] {
+        if self.stamps[lines(&span)].iter().fold(false, |any, line| any | (line.written != SETTLED)) {
+            self.settle(span.clone(), false, workers);
+        }
+        // SAFETY: no unfinished batch writes these lines, and none can be queued while `self` is borrowed.
+        unsafe { &*self.memory.slice(span) }
+    }
+
+    #[inline]
+    pub fn bytes_mut(&mut self, span: Range<usize>, workers: &mut Workers) -> &mut [u8] {
+        let busy = |line: &Stamps| (line.written != SETTLED) | (line.read >= QUEUED);
+        if self.stamps[lines(&span)].iter().fold(false, |any, line| any | busy(line)) {
+            self.settle(span.clone(), true, workers);
+        }
+        // SAFETY: no unfinished batch touches these lines, and none can be queued while `self` is borrowed.
+        unsafe { &mut *self.memory.slice(span) }
+    }
+
+    /// Adds an op to the tile's arithmetic. Its span must lie in L1.
+    #[inline(always)]
+    pub fn queue(&mut self, op: Op, workers: &mut Workers) {
+        match op {
+            Op::Unpack(unpack) => self.reserve(unpack.span(), false),
+            Op::Pack(pack) => self.reserve(pack.span(), true),
+            _ => {}
+        }
+        self.ops.push(op);
+        if self.ops.len() >= BATCH_OPS {
+            self.submit(workers);
+        }
+    }
+
+    /// Lets other threads start on what has been queued, because it will soon be needed.
+    pub fn submit(&mut self, workers: &mut Workers) {
+        let ops = std::mem::replace(&mut self.ops, Vec::with_capacity(BATCH_OPS));
+        workers.submit(&self.queue, Batch { ops, memory: self.memory.clone() });
+        self.submitted += 1;
+        workers.finish(&self.queue, self.submitted.saturating_sub(MAX_UNFINISHED_BATCHES));
+    }
+
+    #[inline]
+    fn reserve(&mut self, span: Range<usize>, write: bool) {
+        let stamp = QUEUED | (self.submitted + 1) as Stamp;
+        if self.stamps[lines(&span)].iter().fold(false, |any, line| any | (line.written == UNTOUCHED)) {
+            self.fill_untouched(lines(&span));
+        }
+        for line in &mut self.stamps[lines(&span)] {
+            *line = if write { Stamps { written: stamp, ..*line } } else { Stamps { read: stamp, ..*line } };
+        }
+    }
+
+    /// Finishes the batches that write the span and, if it is about to be written, those that read it.
+    #[inline(never)]
+    fn settle(&mut self, span: Range<usize>, write: bool, workers: &mut Workers) {
+        let open = self.submitted + 1;
+        let age =
+            |stamp: Stamp| if stamp >= QUEUED { (open as Stamp).wrapping_sub(stamp) & !QUEUED } else { Stamp::MAX };
+        self.fill_untouched(lines(&span));
+        let mut youngest = Stamp::MAX;
+        for line in &mut self.stamps[lines(&span)] {
+            youngest = youngest.min(age(line.written)).min(if write { age(line.read) } else { Stamp::MAX });
+            *line = Stamps { written: SETTLED, read: if write { SETTLED } else { line.read } };
+        }
+        if youngest == 0 {
+            self.submit(workers);
+        }
+        workers.finish(&self.queue, open.saturating_sub(youngest.into()));
+    }
+
+    fn fill_untouched(&mut self, lines: Range<usize>) {
+        for line in lines {
+            if self.stamps[line].written == UNTOUCHED {
+                let start = line * LINE_BYTES;
+                // SAFETY: a line is filled before any batch reserves it.
+                garbage::fill(unsafe { &mut *self.memory.slice(start..start + LINE_BYTES) }, start as u64);
+                self.stamps[line].written = SETTLED;
+            }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The configuration and the general registers, and the instructions that write them.
+
+use lensing_blackhole::config::*;
+use lensing_blackhole::isa::{self, Opcode};
+use lensing_blackhole::memory_map::LOCAL_RAM;
+
+use super::{Issue, Pipeline, Surroundings, Tensix, Thread};
+use crate::refusal::{Result, refuse, require};
+use crate::timing::tensix::SCALAR_LATENCY;
+
+/// From this word on, the two banks are one.
+const FIRST_UNBANKED: usize = DEST_TARGET_REG_CFG_PACK_SEC0_Offset.word;
+
+/// For each word, the bits that belong to a field.
+const fn modelled_bits<const WORDS: usize>(mut fields: &[Field]) -> [u32; WORDS] {
+    let mut bits = [0; WORDS];
+    while let [field, rest @ ..] = fields {
+        bits[field.word] |= field.mask();
+        fields = rest;
+    }
+    bits
+}
+
+static SHARED_BITS: [u32; CONFIG_WORDS] = modelled_bits(CONFIG_FIELDS);
+static THREAD_BITS: [u32; THREAD_WORDS] = {
+    let mut bits = modelled_bits(THREAD_FIELDS);
+    let mut section = 1;
+    while section < MATH_ADDRESS_MODIFIERS {
+        bits[ADDR_MOD_AB_SEC0_SrcAIncr.word + section] = bits[ADDR_MOD_AB_SEC0_SrcAIncr.word];
+        bits[ADDR_MOD_DST_SEC0_DestIncr.word + section] = bits[ADDR_MOD_DST_SEC0_DestIncr.word];
+        bits[ADDR_MOD_PACK_SEC0_YsrcIncr.word + section % PACK_ADDRESS_MODIFIERS] =
+            bits[ADDR_MOD_PACK_SEC0_YsrcIncr.word];
+        section += 1;
+    }
+    bits
+};
+
+fn check_write(modelled: &[u32], word: usize, value: u32) -> Result {
+    let Some(bits) = modelled.get(word) else { refuse!("there is no configuration word {word}") };
+    require!(value & !bits == 0, "bits {:#x} of configuration word {word} are not modelled", value & !bits);
+    Ok(())
+}
+
+/// One bank of the shared configuration.
+pub struct Words([u32; CONFIG_WORDS]);
+
+impl Words {
+    #[inline(always)]
+    pub fn get(&self, field: Field) -> u32 {
+        field.of(self.0[field.word])
+    }
+
+    #[inline(always)]
+    pub fn is_set(&self, field: Field) -> bool {
+        self.get(field) != 0
+    }
+
+    /// The field that lies `words` after `field`: its twin for another unit or context.
+    #[inline(always)]
+    pub fn twin(&self, field: Field, words: usize) -> u32 {
+        field.of(self.0[field.word + words])
+    }
+}
+
+pub struct Config([Words; 2]);
+
+impl Config {
+    pub fn new() -> Self {
+        Self([Words([0; CONFIG_WORDS]), Words([0; CONFIG_WORDS])])
+    }
+
+    /// The bank that a thread has selected.
+    #[inline(always)]
+    pub(super) fn of(&self, thread: &Thread) -> &Words {
+        &self.0[thread.get(CFG_STATE_ID_StateID) as usize]
+    }
+
+    fn read(&self, bank: usize, word: usize) -> Result<u32> {
+        check_write(&SHARED_BITS, word, 0).map(|()| self.0[bank].0[word])
+    }
+
+    fn write(&mut self, bank: usize, word: usize, value: u32) -> Result {
+        check_write(&SHARED_BITS, word, value)?;
+        self.0[bank].0[word] = value;
+        if word >= FIRST_UNBANKED {
+            self.0[1 - bank].0[word] = value;
+        }
+        Ok(())
+    }
+}
+
+impl Thread {
+    #[inline(always)]
+    pub(super) fn get(&self, field: Field) -> u32 {
+        field.of(self.section(field, 0))
+    }
+
+    /// The whole word that holds `field` in address modifier `section`.
+    #[inline(always)]
+    pub(super) fn section(&self, field: Field, section: u32) -> u32 {
+        self.words[field.word + section as usize].into()
+    }
+}
+
+impl Tensix {
+    /// A core's view, which is of bank 0.
+    pub fn read_config(&self, word: usize) -> Result<u32> {
+        self.config.read(0, word)
+    }
+
+    pub fn write_config(&mut self, word: usize, value: u32) -> Result {
+        self.config.write(0, word, value)
+    }
+
+    pub(super) fn configure(&mut self, index: usize, opcode: Opcode, word: u32) -> Result<Issue> {
+        let (thread, config) = (&mut self.threads[index], &mut self.config);
+        let bank = thread.get(CFG_STATE_ID_StateID) as usize;
+        match opcode {
+            Opcode::SETC16 => {
+                let isa::SETC16 { setc16_reg, setc16_value } = isa::SETC16::decode(word);
+                check_write(&THREAD_BITS, setc16_reg as usize, setc16_value)?;
+                thread.words[setc16_reg as usize] = setc16_value as u16;
+            }
+            Opcode::WRCFG => {
+                let isa::WRCFG { gpr_address, wr128b, cfg_reg } = isa::WRCFG::decode(word);
+                let words = if wr128b == 1 { 4 } else { 1 };
+                require!((gpr_address | cfg_reg) & (words - 1) == 0, "four words must start at a multiple of four");
+                for offset in 0..words {
+                    config.write(bank, (cfg_reg + offset) as usize, thread.gprs[(gpr_address + offset) as usize])?;
+                }
+            }
+            Opcode::CFGSHIFTMASK => {
+                const ADD: u32 = 3;
+                const OWN_SCRATCH: u32 = 3;
+                let fields = isa::CFGSHIFTMASK::decode(word);
+                require!(fields.operation == ADD && fields.disable_mask_on_old_val == 1);
+                require!(fields.mask_width == 31 && fields.right_cshift_amt == 0);
+                let scratch = if fields.scratch_sel == OWN_SCRATCH { index } else { fields.scratch_sel as usize };
+                let (addend, target) = (config.read(bank, SCRATCH_SEC0_val.word + scratch)?, fields.cfg_reg as usize);
+                config.write(bank, target, config.read(bank, target)?.wrapping_add(addend))?;
+            }
+            _ => {
+                let isa::RMWCIB0 { mask, data, cfg_reg_addr } = isa::RMWCIB0::decode(word);
+                let (shift, target) = (8 * (opcode as u8 - Opcode::RMWCIB0 as u8), cfg_reg_addr as usize);
+                config.write(bank, target, config.read(bank, target)? & !(mask << shift) | (data & mask) << shift)?;
+            }
+        }
+        Ok(Issue::Done)
+    }
+
+    pub(super) fn scalar(
+        &mut self,
+        index: usize,
+        opcode: Opcode,
+        word: u32,
+        outside: &mut Surroundings,
+    ) -> Result<Issue> {
+        let Thread { gprs, time, .. } = &mut self.threads[index];
+        match opcode {
+            Opcode::SETDMAREG => {
+                let fields = isa::SETDMAREG::decode(word);
+                require!(fields.set_signals_mode == 0);
+                let (gpr, shift) = (&mut gprs[fields.reg_index_16b as usize / 2], fields.reg_index_16b % 2 * 16);
+                *gpr =
+                    *gpr & !(0xFFFF << shift) | (fields.payload_sig_sel_size << 14 | fields.payload_sig_sel) << shift;
+            }
+            Opcode::ADDDMAREG => {
+                let fields = isa::ADDDMAREG::decode(word);
+                require!(fields.op_b_is_const == 0);
+                gprs[fields.result_reg_index as usize] =
+                    gprs[fields.op_a_reg_index as usize].wrapping_add(gprs[fields.op_b_reg_index as usize]);
+            }
+            Opcode::STOREREG => {
+                if !outside.agenda.may_publish(*time) {
+                    return Ok(Issue::Early);
+                }
+                let isa::STOREREG { tdma_data_reg_index, reg_addr } = isa::STOREREG::decode(word);
+                let value = gprs[tdma_data_reg_index as usize];
+                outside.streams.write(LOCAL_RAM + 4 * reg_addr, value, *time, outside.agenda)?;
+            }
+            _ => {}
+        }
+        self.occupy(index, Pipeline::Scalar, 0, 1, SCALAR_LATENCY);
+        Ok(Issue::Done)
+    }
+}

@@ -1,0 +1,192 @@
+//! The matrix unit's instructions.
+
+use lensing_blackhole::config::*;
+use lensing_blackhole::format::Format;
+use lensing_blackhole::isa::{CLEARDVALID, ELWADD, INCRWC, MOVA2D, MVMUL, Opcode, SETRWC, ZEROACC};
+
+use super::registers::{Access, dst_row};
+use super::{Issue, Pipeline, Surroundings, Tensix};
+use crate::datapath::matrix::{Elementwise, Operands, Operator};
+use crate::datapath::{DST_ROWS, Op};
+use crate::refusal::{Result, refuse, require};
+use crate::timing::tensix::{ACCUMULATION_INTERVAL, BANK_RELEASE, MATRIX_LATENCY};
+
+impl Tensix {
+    #[inline(always)]
+    pub(super) fn matrix(
+        &mut self,
+        index: usize,
+        opcode: Opcode,
+        word: u32,
+        outside: &mut Surroundings,
+    ) -> Result<Issue> {
+        match opcode {
+            Opcode::MVMUL => return self.multiply(index, MVMUL::decode(word), outside),
+            Opcode::ELWADD => return self.elementwise(index, Operator::Add, ELWADD::decode(word), outside),
+            Opcode::ELWSUB => return self.elementwise(index, Operator::Subtract, ELWADD::decode(word), outside),
+            Opcode::ELWMUL => return self.elementwise(index, Operator::Multiply, ELWADD::decode(word), outside),
+            Opcode::MOVA2D => return self.move_to_dst(index, MOVA2D::decode(word), outside),
+            Opcode::ZEROACC => self.zero_dst(index, ZEROACC::decode(word), outside)?,
+            Opcode::INCRWC => self.threads[index].rows.increment(INCRWC::decode(word))?,
+            Opcode::SETRWC => {
+                self.threads[index].rows.set(SETRWC::decode(word))?;
+                self.release(index, SETRWC::decode(word).clear_ab_vld, true, outside)?;
+            }
+            _ => {
+                let CLEARDVALID { cleardvalid, reset } = CLEARDVALID::decode(word);
+                require!(reset == 0 && cleardvalid != 0);
+                self.release(index, cleardvalid, false, outside)?;
+            }
+        }
+        Ok(Issue::Done)
+    }
+
+    #[inline(always)]
+    fn multiply(&mut self, index: usize, fields: MVMUL, outside: &mut Surroundings) -> Result<Issue> {
+        require!(fields.instr_mod19 == 0);
+        let Some(ready) = self.sources_ready([true; 2]) else { return Ok(Issue::Blocked) };
+        self.require_plain_arithmetic(index)?;
+        let operands = self.start(index, fields.dst, ready)?;
+        require!(operands.row[0] % 16 == 0, "row {} of SrcA does not start a face", operands.row[0]);
+        outside.queue(Op::Multiply(operands));
+        self.finish(index, fields.addr_mode, fields.clear_dvalid, outside)
+    }
+
+    fn elementwise(
+        &mut self,
+        index: usize,
+        operator: Operator,
+        fields: ELWADD,
+        outside: &mut Surroundings,
+    ) -> Result<Issue> {
+        let Some(ready) = self.sources_ready([true; 2]) else { return Ok(Issue::Blocked) };
+        self.require_plain_arithmetic(index)?;
+        let operands = self.start(index, fields.dst, ready)?;
+        let multiplies = operator == Operator::Multiply;
+        require!(!multiplies || fields.dest_accum_en == 0, "it always accumulates, and dest_accum_en must be 0");
+        require!(multiplies || operands.phase == 0, "the fidelity phase is {}, and must be 0", operands.phase);
+        let how = Elementwise {
+            operator,
+            accumulate: multiplies || fields.dest_accum_en == 1,
+            first_row: fields.instr_mod19 & 2 != 0,
+            first_column: fields.instr_mod19 & 1 != 0,
+        };
+        outside.queue(Op::Elementwise(operands, how));
+        self.finish(index, fields.addr_mode, fields.clear_dvalid, outside)
+    }
+
+    fn move_to_dst(&mut self, index: usize, fields: MOVA2D, outside: &mut Surroundings) -> Result<Issue> {
+        const EIGHT_ROWS: u32 = 2;
+        require!(fields.instr_mod == EIGHT_ROWS && fields.dest_32b_lo == 0);
+        let Some(ready) = self.sources_ready([true, false]) else { return Ok(Issue::Blocked) };
+        let dst_row = self.start_block(index, fields.dst, ready)?;
+        let (thread, bank) = (&self.threads[index], self.src[0].matrix_bank);
+        let row = fields.src + thread.rows.src[0].value;
+        require!(row.is_multiple_of(8) && row < 64, "row {row} of SrcA does not start a block of eight");
+        require!(self.is_tf32(index, 0), "unless SrcA's format is tf32 it writes 16-bit Dst, which is not modelled");
+        let operands = Operands { bank: [bank, 0], row: [row as u8, 0], tf32: [true; 2], dst_row, phase: 0 };
+        let keep_denormals = self.config.of(thread).is_set(ALU_ACC_CTRL_Zero_Flag_disabled_src);
+        outside.queue(Op::Move { operands, keep_denormals });
+        self.finish(index, fields.addr_mode, 0, outside)
+    }
+
+    fn zero_dst(&mut self, index: usize, fields: ZEROACC, outside: &mut Surroundings) -> Result {
+        const HALF: u32 = DST_ROWS as u32 / 2;
+        let ZEROACC { clear_mode, use_32_bit_mode, clear_zero_flags, addr_mode, dst } = fields;
+        require!(clear_zero_flags == 0);
+        let thread = &self.threads[index];
+        let config = self.config.of(thread);
+        let (row, rows) = match (clear_mode, use_32_bit_mode) {
+            (0, 0) if config.is_set(ALU_ACC_CTRL_Fp32_enabled) && thread.dst_row(dst) < 4 * HALF => {
+                (dst_row(thread.dst_row(dst)).into(), 1)
+            }
+            (1, 1) => {
+                let relative = !config.is_set(DEST_ACCESS_CFG_zeroacc_absolute_tile_mode);
+                (16 * dst + if relative && u32::from(dst_row(thread.dst_row(0))) >= HALF { HALF } else { 0 }, 16)
+            }
+            (2, _) => (dst * HALF, HALF),
+            (3, _) => (dst, 2 * HALF),
+            _ => refuse!("this mode is not modelled, since Dst is always 32 bits wide"),
+        };
+        require!(row + rows <= 2 * HALF, "{rows} rows from row {row} run past the end of Dst");
+        let (row, rows) = (row as u16, rows as u16);
+        let until = self.occupy(index, Pipeline::Matrix, 0, 1, 0);
+        let access = Access { by: Pipeline::Matrix, writes: true, until };
+        self.dst.touch_rows(row, rows, self.threads[index].time, access)?;
+        outside.queue(Op::ZeroDst { row, rows });
+        if clear_mode < 2 { self.threads[index].modify_rows(addr_mode, true) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn require_plain_arithmetic(&self, index: usize) -> Result {
+        let config = self.config.of(&self.threads[index]);
+        require!(config.is_set(ALU_ACC_CTRL_Fp32_enabled), "16-bit Dst is not modelled");
+        require!(
+            !config.is_set(ALU_FORMAT_SPEC_REG_SrcA_override) && !config.is_set(ALU_ACC_CTRL_Zero_Flag_disabled_src)
+        );
+        Ok(())
+    }
+
+    /// Whether the matrix unit takes a register's values for tf32. It reads the other formats alike, as bf16.
+    #[inline(always)]
+    fn is_tf32(&self, index: usize, register: usize) -> bool {
+        let (thread, src) = (&self.threads[index], &self.src[register]);
+        if thread.section(DISABLE_IMPLIED_SRCA_FMT_Base, register as u32) == 0 {
+            return src.bank(src.matrix_bank).format == Format::Tf32;
+        }
+        let config = self.config.of(thread);
+        let field = match register {
+            0 if config.is_set(ALU_FORMAT_SPEC_REG_SrcA_override) => ALU_FORMAT_SPEC_REG_SrcA_val,
+            0 => ALU_FORMAT_SPEC_REG0_SrcA,
+            _ => ALU_FORMAT_SPEC_REG1_SrcB,
+        };
+        config.get(field) == Format::Tf32 as u32
+    }
+
+    /// Takes the time of an instruction that writes a block of Dst, and returns the block's first row.
+    #[inline(always)]
+    fn start_block(&mut self, index: usize, offset: u32, ready: u64) -> Result<u16> {
+        let row = dst_row(self.threads[index].dst_row(offset));
+        require!(row.is_multiple_of(8), "row {row} of Dst does not start a block of eight");
+        let settled = (self.dst.matrix_done(row) + ACCUMULATION_INTERVAL).saturating_sub(MATRIX_LATENCY + 1);
+        let until = self.occupy(index, Pipeline::Matrix, ready.max(settled), 1, MATRIX_LATENCY);
+        self.dst.touch(row, self.threads[index].time, Access { by: Pipeline::Matrix, writes: true, until })?;
+        Ok(row)
+    }
+
+    #[inline(always)]
+    fn start(&mut self, index: usize, offset: u32, ready: u64) -> Result<Operands> {
+        let dst_row = self.start_block(index, offset, ready)?;
+        let rows = &self.threads[index].rows;
+        let (a, b) = (rows.src[0].value as u8, rows.src[1].value as u8);
+        require!((a | b).is_multiple_of(8), "rows {a} of SrcA and {b} of SrcB do not both start a block of eight");
+        Ok(Operands {
+            bank: [self.src[0].matrix_bank, self.src[1].matrix_bank],
+            row: [a, b],
+            tf32: [self.is_tf32(index, 0), self.is_tf32(index, 1)],
+            dst_row,
+            phase: rows.phase as u8,
+        })
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, index: usize, modifier: u32, released: u32, outside: &mut Surroundings) -> Result<Issue> {
+        self.threads[index].modify_rows(modifier, true)?;
+        if released != 0 {
+            self.release(index, released, true, outside)?;
+        }
+        Ok(Issue::Done)
+    }
+
+    /// Hands back the registers in the mask. If `may_keep`, the thread's configuration can prevent that.
+    fn release(&mut self, index: usize, registers: u32, may_keep: bool, outside: &mut Surroundings) -> Result {
+        for (register, disable) in [CLR_DVALID_SrcA_Disable, CLR_DVALID_SrcB_Disable].into_iter().enumerate() {
+            if registers >> register & 1 != 0 {
+                let thread = &self.threads[index];
+                let keep = may_keep && thread.get(disable) != 0;
+                self.hand_back(register, keep, thread.time + BANK_RELEASE, outside.agenda)?;
+            }
+        }
+        Ok(())
+    }
+}

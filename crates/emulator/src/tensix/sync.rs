@@ -1,0 +1,164 @@
+//! Semaphores, and the gate at which a thread waits.
+
+use lensing_blackhole::isa::{Opcode, SEMINIT, SEMWAIT, STALLWAIT, until};
+use lensing_blackhole::memory_map::TENSIX_SEMAPHORES;
+
+use super::{Issue, Pipeline, Tensix};
+use crate::agenda::{Agenda, feeding_core};
+use crate::refusal::{Result, require};
+use crate::timing::tensix::GATE;
+
+const BLOCK_EVERYTHING: u32 = 0x1FF;
+const LARGEST_COUNT: u32 = 15;
+
+#[derive(Clone, Copy, Default)]
+pub struct Semaphore {
+    count: u32,
+    maximum: u32,
+}
+
+/// The part of a wait whose end is not yet known.
+#[derive(Clone, Copy)]
+enum Condition {
+    Positive(usize),
+    BelowMaximum(usize),
+    /// For SrcA and SrcB.
+    SourcesValid([bool; 2]),
+}
+
+/// The latched `STALLWAIT` or `SEMWAIT`. Instructions that it does not block pass it.
+#[derive(Default)]
+pub struct Gate {
+    blocks: u32,
+    condition: Option<Condition>,
+    pub opens_at: u64,
+}
+
+impl Gate {
+    #[inline(always)]
+    pub fn is_latched(&self) -> bool {
+        self.blocks != 0
+    }
+
+    pub fn is_resolved(&self) -> bool {
+        self.condition.is_none()
+    }
+}
+
+impl Tensix {
+    /// Whether the instruction gets through a latched gate, for which it may have to wait.
+    #[inline]
+    pub(super) fn pass_gate(&mut self, index: usize, opcode: Opcode) -> bool {
+        let thread = &mut self.threads[index];
+        let blocked = match opcode {
+            Opcode::STALLWAIT | Opcode::SEMWAIT => true,
+            Opcode::NOP => thread.gate.blocks == BLOCK_EVERYTHING,
+            _ => thread.gate.blocks & opcode.unit().blocked_by() != 0,
+        };
+        if blocked && thread.gate.is_resolved() {
+            thread.time = thread.time.max(thread.gate.opens_at);
+            thread.gate.blocks = 0;
+        }
+        !blocked || thread.gate.is_resolved()
+    }
+
+    pub(super) fn sync(&mut self, index: usize, opcode: Opcode, word: u32, agenda: &mut Agenda) -> Result<Issue> {
+        let time = self.threads[index].time;
+        if opcode == Opcode::STALLWAIT {
+            self.stall(index, STALLWAIT::decode(word))?;
+            self.resolve_waits(time, agenda);
+            return Ok(Issue::Done);
+        }
+        if !agenda.may_publish(time) {
+            return Ok(Issue::Early);
+        }
+        let SEMWAIT { stall_res, sem_sel, wait_sem_cond } = SEMWAIT::decode(word);
+        require!(sem_sel.is_power_of_two());
+        let which = sem_sel.ilog2() as usize;
+        let Semaphore { count, maximum } = self.semaphores[which];
+        match opcode {
+            Opcode::SEMINIT => {
+                let SEMINIT { max_value, init_value, .. } = SEMINIT::decode(word);
+                require!(init_value <= max_value);
+                self.semaphores[which].maximum = max_value;
+                self.set_semaphore(which, init_value, time, agenda);
+            }
+            Opcode::SEMWAIT => {
+                require!(stall_res != 0 && matches!(wait_sem_cond, 1 | 2));
+                let condition =
+                    if wait_sem_cond == 1 { Condition::Positive(which) } else { Condition::BelowMaximum(which) };
+                self.threads[index].gate =
+                    Gate { blocks: stall_res, condition: Some(condition), opens_at: time + 1 + GATE };
+                self.resolve_waits(time, agenda);
+            }
+            _ => {
+                let post = opcode == Opcode::SEMPOST;
+                require!(!post || count < maximum, "semaphore {which} is already at its maximum of {maximum}");
+                self.step_semaphore(which, post, time, agenda)?;
+            }
+        }
+        Ok(Issue::Done)
+    }
+
+    fn stall(&mut self, index: usize, STALLWAIT { stall_res, wait_res }: STALLWAIT) -> Result {
+        const IDLE: [(u32, Pipeline); super::PIPELINES] = [
+            (until::SCALAR_IDLE, Pipeline::Scalar),
+            (until::UNPACKER0_IDLE, Pipeline::Unpacker0),
+            (until::UNPACKER1_IDLE, Pipeline::Unpacker1),
+            (until::PACKER_IDLE, Pipeline::Packer),
+            (until::MATRIX_IDLE, Pipeline::Matrix),
+            (until::VECTOR_IDLE, Pipeline::Vector),
+        ];
+        let known = until::BITS.iter().fold(0, |known, (_, bit)| known | bit);
+        require!(stall_res != 0 && wait_res != 0 && wait_res & !known == 0);
+        let thread = &mut self.threads[index];
+        let idle_at =
+            IDLE.map(|(bit, pipeline)| if wait_res & bit != 0 { thread.idle_at[pipeline as usize] } else { 0 });
+        let sources = [until::SRCA_VALID, until::SRCB_VALID].map(|bit| wait_res & bit != 0);
+        thread.gate = Gate {
+            blocks: stall_res,
+            condition: sources.contains(&true).then_some(Condition::SourcesValid(sources)),
+            opens_at: idle_at.into_iter().fold(thread.time + 1, u64::max) + GATE,
+        };
+        Ok(())
+    }
+
+    /// Ends the waits whose conditions hold, after a change at `time`.
+    #[inline]
+    pub(super) fn resolve_waits(&mut self, time: u64, agenda: &mut Agenda) {
+        for index in 0..self.threads.len() {
+            let Some(condition) = self.threads[index].gate.condition else { continue };
+            let met_at = match condition {
+                Condition::Positive(which) => (self.semaphores[which].count > 0).then_some(time),
+                Condition::BelowMaximum(which) => {
+                    (self.semaphores[which].count < self.semaphores[which].maximum).then_some(time)
+                }
+                Condition::SourcesValid(needed) => self.sources_ready(needed),
+            };
+            let Some(met_at) = met_at else { continue };
+            let thread = &mut self.threads[index];
+            (thread.gate.condition, thread.gate.opens_at) = (None, thread.gate.opens_at.max(met_at + GATE));
+            if thread.awaited.take().is_some() {
+                agenda.wake(feeding_core(index), met_at);
+            }
+            self.wake_blocked(agenda, |thread| thread.gate.is_resolved());
+        }
+    }
+
+    pub fn semaphore(&self, which: usize) -> u32 {
+        self.semaphores[which].count
+    }
+
+    pub fn step_semaphore(&mut self, which: usize, up: bool, time: u64, agenda: &mut Agenda) -> Result {
+        let count = self.semaphores[which].count;
+        require!(if up { count < LARGEST_COUNT } else { count > 0 }, "semaphore {which} cannot go past {count}");
+        self.set_semaphore(which, if up { count + 1 } else { count - 1 }, time, agenda);
+        Ok(())
+    }
+
+    fn set_semaphore(&mut self, which: usize, count: u32, time: u64, agenda: &mut Agenda) {
+        self.semaphores[which].count = count;
+        agenda.word_changed(TENSIX_SEMAPHORES + 4 * which as u32, time);
+        self.resolve_waits(time, agenda);
+    }
+}

@@ -1,0 +1,181 @@
+//! A tile's address space, beyond each core's own memory.
+
+use std::ops::Range;
+
+use lensing_blackhole::grid::Node;
+use lensing_blackhole::memory_map::*;
+
+use super::niu::{self, Nius};
+use crate::agenda::Agenda;
+use crate::l1::L1;
+use crate::noc::Network;
+use crate::refusal::{Result, refuse, require};
+use crate::streams::{self, Streams};
+use crate::tensix::{Awaited, Tensix};
+use crate::workers::Workers;
+
+const WALL_CLOCK_HIGH: u32 = WALL_CLOCK + 4;
+const WALL_CLOCK_HIGH_LATCHED: u32 = WALL_CLOCK + 8;
+const SEMAPHORES: Range<u32> = TENSIX_SEMAPHORES..TENSIX_SEMAPHORES + 8 * 4;
+const GPRS: Range<u32> = TENSIX_GPRS..TENSIX_GPRS + 64 * 4;
+const MOP_TEMPLATE: Range<u32> = MOP_CONFIG..MOP_CONFIG + 9 * 4;
+const CONFIG: Range<u32> = TENSIX_CONFIG..TENSIX_CONFIG + 0x1_0000;
+/// Where each core starts unless a register says otherwise.
+const DEFAULT_RESET_PCS: [u32; 5] = [0, 0x1_2000, 0x6000, 0xA000, 0xE000];
+
+/// How a core's access ended.
+pub enum Access {
+    Done(u32),
+    /// To be tried again once the agents that are behind have caught up.
+    Early,
+    /// To be tried again when the core is woken.
+    Blocked,
+}
+
+pub struct Bus {
+    pub agenda: Agenda,
+    pub l1: L1,
+    pub soft_reset: u32,
+    pub node: Node,
+    pub tensix: Tensix,
+    pub nius: Nius,
+    pub streams: Streams,
+    /// The registers from [`T_RESET_PC`] to [`DST_CLOCK_GATING`].
+    start_up: [u32; 7],
+}
+
+fn word_index(address: u32, first: u32) -> usize {
+    (address - first) as usize / 4
+}
+
+fn thread_of(core: Core) -> Result<usize> {
+    let Some(thread) = core.thread() else { refuse!("only T0, T1 and T2 reach a Tensix thread") };
+    Ok(thread as usize)
+}
+
+impl Bus {
+    pub fn new(node: Node) -> Self {
+        Self {
+            agenda: Agenda::new(),
+            l1: L1::new(),
+            soft_reset: SOFT_RESET_ALL_CORES,
+            node,
+            tensix: Tensix::new(),
+            nius: Nius::default(),
+            streams: Streams::new(),
+            start_up: [0; 7],
+        }
+    }
+
+    pub fn reset_pc(&self, core: Core) -> u32 {
+        let register = |address| self.start_up[word_index(address, T_RESET_PC)];
+        let enabled =
+            core.thread().map_or(register(NC_RESET_PC_ENABLE), |thread| register(T_RESET_PC_ENABLE) >> thread);
+        core.reset_pc_register().filter(|_| enabled & 1 != 0).map_or(DEFAULT_RESET_PCS[core as usize], register)
+    }
+
+    #[inline]
+    pub fn write_l1(&mut self, address: usize, bytes: &[u8], time: u64, workers: &mut Workers) {
+        let span = address..address + bytes.len();
+        self.l1.bytes_mut(span.clone(), workers).copy_from_slice(bytes);
+        self.agenda.changed(span, time);
+    }
+
+    /// Whether a core that polls this register is woken when it changes.
+    #[inline]
+    pub fn announces_changes(address: u32) -> bool {
+        Nius::is_counter(address) || SEMAPHORES.contains(&address) || streams::ADDRESSES.contains(&address)
+    }
+
+    #[inline]
+    pub fn push(&mut self, core: Core, word: u32, pc: u32, time: u64) -> Result<Access> {
+        let accepted = self.tensix.push(thread_of(core)?, word, pc, time, &mut self.agenda);
+        Ok(if accepted { Access::Done(0) } else { Access::Blocked })
+    }
+
+    /// A core's load from a register, which may advance its `time`.
+    pub fn load(&mut self, core: Core, address: u32, time: &mut u64) -> Result<Access> {
+        Ok(Access::Done(match address {
+            _ if niu::ADDRESSES.contains(&address) => self.nius.read(self.node, address, time)?,
+            TENSIX_DONE | MOP_DONE => {
+                let sense = if address == MOP_DONE { Awaited::ExpanderIdle } else { Awaited::Idle };
+                let Some(idle) = self.tensix.idle_time(thread_of(core)?, sense) else { return Ok(Access::Blocked) };
+                *time = idle.max(*time);
+                0
+            }
+            _ if SEMAPHORES.contains(&address) => {
+                thread_of(core)?;
+                self.tensix.semaphore(word_index(address, SEMAPHORES.start))
+            }
+            _ if GPRS.contains(&address) => self.tensix.gprs(thread_of(core)?)[word_index(address, GPRS.start)],
+            _ if CONFIG.contains(&address) && core != Core::Nc => {
+                self.tensix.read_config(word_index(address, CONFIG.start))?
+            }
+            _ => self.read_register(address, *time)?,
+        }))
+    }
+
+    /// A core's store to a register.
+    pub fn store(
+        &mut self,
+        core: Core,
+        address: u32,
+        value: u32,
+        pc: u32,
+        time: u64,
+        network: &mut Network,
+    ) -> Result<Access> {
+        match address {
+            TENSIX_PUSH => return self.push(core, value, pc, time),
+            _ if niu::ADDRESSES.contains(&address) => self.nius.write(self.node, address, value, time, network)?,
+            TENSIX_DONE | MOP_DONE => _ = thread_of(core)?,
+            _ if !self.agenda.may_publish(time) => return Ok(Access::Early),
+            _ if SEMAPHORES.contains(&address) => {
+                thread_of(core)?;
+                require!(value < 2, "a semaphore takes 0 to go up and 1 to go down");
+                self.tensix.step_semaphore(
+                    word_index(address, SEMAPHORES.start),
+                    value == 0,
+                    time,
+                    &mut self.agenda,
+                )?;
+            }
+            _ if GPRS.contains(&address) => self.tensix.gprs(thread_of(core)?)[word_index(address, GPRS.start)] = value,
+            _ if MOP_TEMPLATE.contains(&address) => {
+                self.tensix.mop_config(thread_of(core)?)[word_index(address, MOP_CONFIG)] = value;
+            }
+            _ if CONFIG.contains(&address) && core != Core::Nc => {
+                self.tensix.write_config(word_index(address, CONFIG.start), value)?;
+            }
+            _ => self.write_register(address, value, time)?,
+        }
+        Ok(Access::Done(0))
+    }
+
+    /// Reads a register that the NoC reaches too.
+    pub fn read_register(&mut self, address: u32, mut time: u64) -> Result<u32> {
+        Ok(match address {
+            SOFT_RESET => self.soft_reset,
+            WALL_CLOCK => time as u32,
+            WALL_CLOCK_HIGH | WALL_CLOCK_HIGH_LATCHED => (time >> 32) as u32,
+            T_RESET_PC..=DST_CLOCK_GATING => self.start_up[word_index(address, T_RESET_PC)],
+            _ if niu::ADDRESSES.contains(&address) => self.nius.read(self.node, address, &mut time)?,
+            _ if streams::ADDRESSES.contains(&address) => self.streams.read(address)?,
+            _ => refuse!("nothing that is modelled can be read at {address:#x}"),
+        })
+    }
+
+    /// Writes a register that the NoC reaches too.
+    pub fn write_register(&mut self, address: u32, value: u32, time: u64) -> Result {
+        match address {
+            SOFT_RESET => {
+                require!(value & !SOFT_RESET_ALL_CORES == 0, "soft reset {value:#x} holds more than cores");
+                self.soft_reset = value;
+            }
+            T_RESET_PC..=DST_CLOCK_GATING => self.start_up[word_index(address, T_RESET_PC)] = value,
+            _ if streams::ADDRESSES.contains(&address) => self.streams.write(address, value, time, &mut self.agenda)?,
+            _ => refuse!("nothing that is modelled can be written at {address:#x}"),
+        }
+        Ok(())
+    }
+}
