@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use lensing_abi::kernels::RelayArgs;
 use lensing_abi::l1::{ARENA_END, ARENA_START};
+use lensing_blackhole::grid::{CLOCK_HZ, Grid};
 use lensing_blackhole::memory_map::Core;
+use lensing_emulator::chip::{Chip, Options};
+use lensing_emulator::kmd::StandIn;
 use lensing_runtime::{Buffer, CommandBuffer, Device, Error};
 
 fn open() -> Device {
@@ -80,14 +83,27 @@ fn each_tile_has_its_own_arena_and_the_firmware_is_out_of_reach() {
 
 #[test]
 fn commands_run_in_order_on_every_tile_in_every_replay() {
-    let device = open();
+    check_relays(&open());
+}
+
+#[test]
+fn the_grid_is_the_one_that_the_card_reports() {
+    for grid in [Grid { cols: 11, rows: 10 }, Grid::FULL] {
+        let chip = Chip::new(Options { grid, ..Options::default() });
+        let device = Device::open(Box::new(StandIn::new("emulator", chip, CLOCK_HZ))).unwrap();
+        assert_eq!(device.grid(), grid);
+        check_relays(&device);
+    }
+}
+
+fn check_relays(device: &Device) {
     let grid = device.grid();
     // Each relay reads what other tiles wrote in the one before. An odd number, above that of the banks, makes the
     // replays start on different slots and sync words. The large pages take three linked packets.
     for (page_bytes, steps) in [(64, 11), (40_000, 1)] {
         let source = device.allocate(page_bytes, grid.cols + grid.rows).unwrap();
         let mut commands = CommandBuffer::new();
-        let target = (0..steps).fold(source.clone(), |input, _| relay(&device, &mut commands, "step", &input, 0));
+        let target = (0..steps).fold(source.clone(), |input, _| relay(device, &mut commands, "step", &input, 0));
         let capture = device.capture(commands).unwrap();
 
         for seed in 0..3 {
@@ -95,7 +111,7 @@ fn commands_run_in_order_on_every_tile_in_every_replay() {
             device.write(&source, &input).unwrap();
             let mut progress = Vec::new();
             device.replay(&capture, &mut |done, total| progress.push((done, total))).unwrap();
-            let expected = (0..steps).fold(input, |bytes, _| relayed(&device, &bytes, page_bytes));
+            let expected = (0..steps).fold(input, |bytes, _| relayed(device, &bytes, page_bytes));
             assert!(device.read(&target).unwrap() == expected, "pages of {page_bytes} bytes, replay {seed}");
             assert!(progress.is_sorted_by(|earlier, later| earlier < later));
             assert_eq!(progress.last(), Some(&(steps, steps)));
