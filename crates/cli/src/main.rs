@@ -19,8 +19,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Segment(arguments) => segment::run(&arguments),
+    let outcome = match Command::try_parse() {
+        Ok(Command::Segment(arguments)) => segment::run(&arguments),
+        // A bad value is bad input like any other, and gets one line. Clap explains the rest with the usage.
+        Err(error) if error.kind() == clap::error::ErrorKind::ValueValidation => {
+            let message = error.to_string();
+            Err(anyhow::anyhow!("{}", message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default()))
+        }
+        Err(error) => error.exit(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

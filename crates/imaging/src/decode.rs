@@ -10,7 +10,7 @@ use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
 use crate::image::check_size;
-use crate::{Image, ImageError, MAX_PIXELS};
+use crate::{Image, ImageError, MAX_PIXELS, tiff_colours};
 
 /// What to do with a file's EXIF orientation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,7 @@ pub enum Exif {
 pub fn decode(mut file: impl BufRead + Seek, exif: Exif) -> Result<Image, ImageError> {
     let (mut image, orientation) = match format(file.fill_buf().map_err(ImageError::Io)?)? {
         ImageFormat::Jpeg => decode_jpeg(file)?,
+        ImageFormat::Tiff => decode_tiff(file)?,
         format => decode_other(ImageReader::with_format(file, format))?,
     };
     if exif == Exif::Apply {
@@ -67,6 +68,17 @@ fn decode_jpeg(mut file: impl BufRead) -> Result<(DynamicImage, Orientation), Im
     Ok((rgb.ok_or_else(|| damaged("pixels are missing"))?.into(), orientation.unwrap_or(Orientation::NoTransforms)))
 }
 
+fn decode_tiff(mut file: impl BufRead + Seek) -> Result<(DynamicImage, Orientation), ImageError> {
+    match decode_other(ImageReader::with_format(&mut file, ImageFormat::Tiff)) {
+        Err(unsupported @ ImageError::Unsupported(_)) => {
+            let mut bytes = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map_err(ImageError::Io)?;
+            tiff_colours::decode(bytes)?.ok_or(unsupported)
+        }
+        decoded => decoded,
+    }
+}
+
 fn decode_other(mut reader: ImageReader<impl BufRead + Seek>) -> Result<(DynamicImage, Orientation), ImageError> {
     /// Four fp32 channels, and as much again for the decoder's own use.
     const MOST_BYTES_PER_PIXEL: u64 = 32;
@@ -84,7 +96,7 @@ fn decode_other(mut reader: ImageReader<impl BufRead + Seek>) -> Result<(Dynamic
     Ok((DynamicImage::from_decoder(decoder).map_err(explain)?, orientation))
 }
 
-fn damaged(detail: impl ToString) -> ImageError {
+pub fn damaged(detail: impl ToString) -> ImageError {
     ImageError::Damaged(one_line(detail))
 }
 

@@ -8,6 +8,7 @@ mod image;
 mod mask;
 mod overlay;
 mod resize;
+mod tiff_colours;
 
 pub use decode::Exif;
 pub use error::ImageError;

@@ -1,0 +1,71 @@
+# Each target first installs what it needs and is missing: Debian packages as root or through sudo, and Python
+# packages into .venv.
+
+DEVICE ?= emulator
+
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+APT_INSTALL := $(SUDO) apt-get update -q && \
+	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends
+CARGO_FLAGS := --release --locked
+LENSING := $(or $(CARGO_TARGET_DIR),target)/release/lensing
+LINTERS := .venv/linters
+ORACLE := .venv/oracle
+PHOTO := tests/data/sam3/full/chelsea-1008.png
+
+.PHONY: demo build test lint verify bench bench-cpu compilers rust-linters python
+# Cargo uses every core by itself, and a benchmark must have them all.
+.NOTPARALLEL:
+
+# Segments a drawn street with the built-in mini model.
+demo: build
+	mkdir -p out
+	$(LENSING) segment tests/data/sam3/scenes/scene-4.png --prompt car --prompt person --prompt tree \
+		--model mini --device $(DEVICE) --overlay out/demo.png
+	@echo "The overlay is in out/demo.png"
+
+build: compilers
+	cargo build $(CARGO_FLAGS) -p lensing-cli
+
+test: lint
+	cargo test $(CARGO_FLAGS) --workspace
+
+lint: compilers rust-linters $(LINTERS)/installed
+	cargo fmt --all --check
+	$(LINTERS)/bin/ruff format --check
+	$(LINTERS)/bin/ruff check
+	$(LINTERS)/bin/mypy
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+# The slow tests: every scene, and the full size, on each device and in each precision.
+verify: compilers
+	cargo test $(CARGO_FLAGS) --workspace --test suite -- --ignored --test-threads 1 --nocapture
+
+bench: bench-cpu
+
+# The full size on the CPU, beside PyTorch running Meta's code.
+bench-cpu: build $(ORACLE)/installed
+	$(ORACLE)/bin/python -W ignore tests/tools/bench_cpu.py $(LENSING) $(PHOTO)
+
+compilers:
+	@command -v cargo >/dev/null || { echo "lensing needs Rust: see https://rustup.rs" >&2; exit 1; }
+	@command -v cc >/dev/null || { $(APT_INSTALL) gcc libc6-dev; }
+	@command -v riscv64-unknown-elf-gcc >/dev/null || { $(APT_INSTALL) gcc-riscv64-unknown-elf; }
+
+rust-linters:
+	@{ cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1 || \
+		if command -v rustup >/dev/null; then rustup component add clippy rustfmt; \
+		else $(APT_INSTALL) rust-clippy rustfmt; fi
+
+python:
+	@python3 -c 'import ensurepip, venv' 2>/dev/null || { $(APT_INSTALL) python3 python3-venv; }
+
+$(LINTERS)/installed: tests/tools/linters.txt | python
+	python3 -m venv --clear $(LINTERS)
+	$(LINTERS)/bin/pip install -q -r $<
+	touch $@
+
+$(ORACLE)/installed: tests/tools/requirements.txt | python
+	python3 -m venv --clear $(ORACLE)
+	$(ORACLE)/bin/pip install -q -r $<
+	$(ORACLE)/bin/pip install -q --no-deps sam3==0.1.4
+	touch $@

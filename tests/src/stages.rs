@@ -1,0 +1,65 @@
+//! A network's stages against a golden file.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use lensing::graph::{Checkpoint, Matrix};
+use lensing::{Image, Prompt, Sam3};
+use safetensors::SafeTensors;
+
+use crate::answers::with_example;
+use crate::relative_error;
+
+/// The greatest relative error that each stage may have.
+pub struct Limits {
+    /// For a stage that is not listed.
+    pub any: f64,
+    /// Stages with a limit of their own.
+    pub except: &'static [(&'static str, f64)],
+}
+
+/// What Meta's code computed for one image and prompt. Where it has `NAME.rows`, it keeps only those rows of `NAME`.
+pub struct Golden {
+    path: PathBuf,
+    bytes: Vec<u8>,
+    about: HashMap<String, String>,
+}
+
+impl Golden {
+    /// Reads a file from `tools/goldens.py`.
+    pub fn open(path: &Path) -> Self {
+        let bytes = std::fs::read(path).unwrap();
+        let about = SafeTensors::read_metadata(&bytes).unwrap().1.metadata().clone().unwrap();
+        Self { path: path.into(), bytes, about }
+    }
+
+    /// Runs `model` on the golden's image and prompt, and asserts that every stage is within `limits`.
+    pub fn assert_reproduced_by(&self, model: &mut Sam3, limits: &Limits) {
+        let image = Image::open(self.path.with_file_name(&self.about["image"])).unwrap();
+        let examples: Vec<([f32; 4], bool)> =
+            self.about.get("examples").map_or(Vec::new(), |examples| serde_json::from_str(examples).unwrap());
+        let prompt = examples.into_iter().fold(Prompt::new(&self.about["prompts"]), with_example);
+        self.assert_near(model.segment_with_stages(&image, prompt).unwrap().stages(), limits);
+    }
+
+    /// Asserts that `stages` has every stage of the golden, within `limits`.
+    pub fn assert_near(&self, stages: &[(String, Matrix)], limits: &Limits) {
+        let (golden, mut over) = (Checkpoint::open(&self.path).unwrap(), Vec::new());
+        for name in golden.names().filter(|name| !name.ends_with(".rows")) {
+            let (_, stage) = stages.iter().find(|stage| stage.0 == name).unwrap_or_else(|| panic!("no stage {name}"));
+            assert!(stage.values().iter().all(|value| value.is_finite()), "{name} is not finite");
+            let rows = self.rows(name).unwrap_or_else(|| (0..stage.shape().rows).collect());
+            let got = rows.into_iter().flat_map(|row| stage.row(row)).copied();
+            let error = relative_error(got, golden.get(name).unwrap().values());
+            let limit = limits.except.iter().find(|except| except.0 == name).map_or(limits.any, |except| except.1);
+            println!("{name:16} {error:9.2e} of {limit}");
+            over.extend((error > limit).then_some(name));
+        }
+        assert!(over.is_empty(), "over their limits: {over:?}");
+    }
+
+    fn rows(&self, name: &str) -> Option<Vec<usize>> {
+        let rows = SafeTensors::deserialize(&self.bytes).unwrap().tensor(&format!("{name}.rows")).ok()?;
+        Some(rows.data().as_chunks().0.iter().map(|&row| u32::from_le_bytes(row) as usize).collect())
+    }
+}
