@@ -5,6 +5,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use lensing_graph::{Backend, Capture, Cpu, Graph, Stages};
+use lensing_ops::{Options, Tensix};
+use lensing_runtime::card;
 
 use crate::{Error, ErrorKind, Result};
 
@@ -61,6 +63,10 @@ impl FromStr for Choice {
     }
 }
 
+fn unusable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    Error::new(ErrorKind::Device, cause)
+}
+
 /// Something that runs models. Clones are the same device.
 #[derive(Clone)]
 pub struct Device {
@@ -72,14 +78,25 @@ impl Device {
     ///
     /// `auto` takes a card, or the CPU where there is none. A busy or broken card is an error.
     pub fn open(name: &str, precision: Precision) -> Result<Self> {
-        let missing = |device: String| {
-            Err(Error::new(ErrorKind::Device, format!("this build cannot run {precision:?} on {device}; choose cpu")))
+        let driver = match name.parse()? {
+            Choice::Cpu => None,
+            Choice::Auto => card::open_any().map_err(unusable)?,
+            Choice::Card(number) => Some(card::open(number).map_err(unusable)?),
+            Choice::Emulator => Some(lensing_emulator::open()),
+            Choice::Ttsim => {
+                let library = std::env::var_os("LENSING_TTSIM").filter(|path| !path.is_empty()).ok_or_else(|| {
+                    unusable("the device ttsim needs the vendor's simulator; set LENSING_TTSIM to its libttsim.so")
+                })?;
+                Some(lensing_emulator::open_ttsim(library).map_err(unusable)?)
+            }
         };
-        match name.parse()? {
-            Choice::Auto | Choice::Cpu => Ok(Self { backend: Arc::new(Cpu::new()) }),
-            Choice::Card(number) => missing(format!("card {number}")),
-            Choice::Emulator | Choice::Ttsim => missing(name.into()),
-        }
+        let Some(driver) = driver else { return Ok(Self { backend: Arc::new(Cpu::new()) }) };
+        let precision = match precision {
+            Precision::Exact => lensing_ops::Precision::Exact,
+            Precision::Fast => lensing_ops::Precision::Fast,
+        };
+        let device = lensing_runtime::Device::open(driver).map_err(unusable)?;
+        Ok(Self { backend: Arc::new(Tensix::new(device, Options { precision, ..Options::default() })) })
     }
 
     /// The name of the device that was opened, which is never `auto`.

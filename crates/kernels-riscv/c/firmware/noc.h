@@ -9,8 +9,6 @@
 
 #include "firmware/core.h"
 
-#if CORE_MOVES_DATA
-
 #define NOC CORE_INDEX
 #define NIU(offset) WORD(NIU_BASE + NOC * NIU_NOC_STRIDE + (offset))
 #define INITIATOR(initiator, offset) NIU((initiator) * NIU_INITIATOR_STRIDE + (offset))
@@ -99,5 +97,3 @@ static inline void noc_wait_writes(void) { noc_wait_counter(NIU_WRITE_ACKS, noc_
 // For the firmware.
 void noc_boot(const identity_t *identity);
 void noc_wait_all(void);
-
-#endif

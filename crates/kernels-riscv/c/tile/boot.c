@@ -1,14 +1,22 @@
-// Puts the Tensix coprocessor into a known state.
-#include "firmware/core.h"
-#include "generated/tensix.h"
+// Tensix state outlives a program, so each of T0, T1 and T2 sets all that it relies on, once.
+#include "dst.h"
 
 #if CORE_DRIVES_TENSIX
-void tile_boot(void) {
-#if CORE_T1
-    enum { ALL_OF_DST = 3, ALL_COUNTERS = 15, LANES_ON = 3, FROM_IMMEDIATE = 10 };
-    WORD(TENSIX_PUSH) = TT_ZEROACC(ALL_OF_DST, 0, 0, 0, 0);
-    WORD(TENSIX_PUSH) = TT_SFPENCC(LANES_ON, 0, 0, FROM_IMMEDIATE);
-    WORD(TENSIX_PUSH) = TT_SETRWC(0, 0, 0, 0, 0, ALL_COUNTERS);
-#endif
+
+uint32_t dst_half;
+
+void tile_boot(void)
+{
+    dst_half = 0;
+    set_thread_config(THREAD_CFG_STATE_ID_StateID_WORD, 0);
+    if (IS_T0)
+        unpack_boot();
+    if (IS_T1)
+        math_boot();
+    if (IS_T2) {
+        pack_boot();
+        vector_boot();
+    }
 }
+
 #endif

@@ -1,0 +1,61 @@
+//! Matrix products and convolutions.
+
+use super::{RingLayout, RowSource, Steps, Tensor};
+
+shared! {
+    /// `out = steps(left right + bias + side)`. Sizes are in tiles.
+    pub struct MatmulArgs {
+        /// The left operand, in the first tensor.
+        pub left: RowSource,
+        /// If present, a page for each row of tiles and each tap: the left operand is the taps' rows side by side.
+        pub indices: Tensor,
+        /// The right operand.
+        pub right: Tensor,
+        /// If present, one row of tiles whose rows are all equal.
+        pub bias: Tensor,
+        /// If present, an addend or operand 1 of the steps. It repeats if it is smaller than the result.
+        pub side: Tensor,
+        /// The result.
+        pub out: Tensor,
+        /// The shared dimension.
+        pub depth: u32,
+        /// If not zero: the left operand's last tiles have this many columns, and the rest is read as zeros.
+        pub ragged_depth: u32,
+        /// Whether `right` has a row for each column of the result.
+        pub transposed: u32,
+        /// Whether `side` is an addend.
+        pub adds_side: u32,
+        /// Fidelity phases of each product.
+        pub phases: u32,
+        /// Rows of the grid that take part.
+        pub grid_rows: u32,
+        /// Columns of the grid that take part.
+        pub grid_cols: u32,
+        /// Whether a row of the grid shares its rows of the result, and so the left operand.
+        pub shares_left: u32,
+        /// Parts into which a tile cuts its rows of the result.
+        pub row_blocks: u32,
+        /// Parts into which it cuts its columns.
+        pub col_blocks: u32,
+        /// Parts into which it cuts the shared dimension.
+        pub slices: u32,
+        /// Columns that pass through Dst together.
+        pub group: u32,
+        /// The epilogue.
+        pub steps: Steps,
+        /// Slices of a block's rows.
+        pub left_ring: RingLayout,
+        /// Slices of a block's columns.
+        pub right_ring: RingLayout,
+        /// A block's bias and side operand.
+        pub extras_ring: RingLayout,
+        /// One slot for a block's sums in fp32, if there is more than one slice.
+        pub sums: RingLayout,
+        /// Blocks of the result.
+        pub out_ring: RingLayout,
+        /// Room for a block's pages of `indices`.
+        pub index_scratch: u32,
+        /// A bounce buffer for one row of a slice.
+        pub bounce: u32,
+    }
+}

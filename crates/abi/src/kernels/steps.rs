@@ -1,0 +1,60 @@
+//! Element-wise steps, as the `map` kernel and the epilogue of `matmul` run them.
+
+shared! {
+    /// What a step makes of the value `x`, with the constants `c` and an operand `y`.
+    pub enum Operation {
+        /// `x c[0] + c[1]`.
+        Affine = 0,
+        /// `max(x, c[0])`.
+        AtLeast = 1,
+        /// `min(x, c[0])`.
+        AtMost = 2,
+        /// `x Φ(x)`, to within 0.001.
+        Gelu = 3,
+        /// `1 / (1 + exp(-x))`.
+        Sigmoid = 4,
+        /// `exp(x)`, up to 2¹²⁷.
+        Exp = 5,
+        /// `ln(x)`.
+        Log = 6,
+        /// `sign(x) ln(1 + |x|)`.
+        SignedLog = 7,
+        /// `sin(x)`.
+        Sin = 8,
+        /// `1 / x`.
+        Reciprocal = 9,
+        /// `1 / sqrt(x)`.
+        Rsqrt = 10,
+        /// `x + y`.
+        Add = 11,
+        /// `x - y`.
+        Subtract = 12,
+        /// `y - x`.
+        SubtractFrom = 13,
+        /// `x y`.
+        Multiply = 14,
+        /// `x y`, with each pair of columns as a complex number.
+        Rotate = 15,
+    }
+
+    /// One step.
+    pub struct Step {
+        /// What it computes.
+        pub operation: Operation,
+        /// Which operand is `y`. Operand 0 is `x` itself.
+        pub operand: u32,
+        /// The bits of `c`.
+        pub constants: [u32; 2],
+    }
+
+    /// Room for steps in one command.
+    pub const MOST_STEPS: u32 = 8;
+
+    /// Steps that follow each other on a tile in Dst.
+    pub struct Steps {
+        /// How many are used.
+        pub count: u32,
+        /// The steps.
+        pub list: [Step; MOST_STEPS as usize],
+    }
+}

@@ -1,0 +1,105 @@
+// Computing in Dst, written once for the three cores that share the work.
+//
+// Dst holds eight fp32 tiles, in two halves of four slots. T0 unpacks operands (unpack.c) and T1 accumulates them in
+// one half (math.c), while T2 runs the vector unit on the other half and packs it (vector.c, pack.c). A kernel's
+// compute function runs on all three, and each call below does that core's part:
+//
+//     dst_begin(slots); dst_multiply(...); dst_add(...); dst_end();
+//     if (IS_T2) { vector_...(...); dst_pack(...); dst_release(); }
+#pragma once
+
+#include "tensix.h"
+
+// A tile takes 64 rows of 16 values in Dst, SrcA and SrcB: one strip after the other.
+enum { STRIP_ROWS = 32, SLOT_ROWS = 64, HALF_ROWS = DST_SLOTS * SLOT_ROWS };
+
+// Adjacent tiles in L1.
+typedef struct {
+    uint32_t address;
+    tile_format_t format;
+} tiles_t;
+
+INLINE uint32_t tile_bytes(tile_format_t format)
+{
+    return format == TILE_FORMAT_BF16 ? BF16_TILE_BYTES : format == TILE_FORMAT_FP32 ? FP32_TILE_BYTES : BFP8_TILE_BYTES;
+}
+
+INLINE tiles_t tiles_at(uint32_t address, tile_format_t format, uint32_t skipped)
+{
+    return (tiles_t){address + skipped * tile_bytes(format), format};
+}
+
+typedef struct {
+    uint32_t depth;  // tiles in the left operand
+    uint32_t count;  // tiles in the result; the right operand is `depth` runs of that many
+    uint32_t phases; // 1 is LoFi, 2 HiFi2, 4 HiFi4
+    bool transposed; // each right tile is stored transposed
+} product_t;
+
+// The first row of the half in which this core works.
+extern uint32_t dst_half;
+
+void unpack_boot(void), unpack_multiply(tiles_t left, tiles_t right, const product_t *product);
+void unpack_add(tiles_t tiles, uint32_t count), unpack_to_dst(uint32_t slot, uint32_t address, uint32_t count);
+void math_boot(void), math_begin(uint32_t slots), math_multiply(const product_t *product);
+void math_add(uint32_t slot, uint32_t count), math_yield_to_unpacker(void);
+void pack_boot(void), vector_boot(void);
+
+// Takes the next half, and zeroes its first `slots`. The others keep what they hold.
+INLINE void dst_begin(uint32_t slots)
+{
+    if (IS_T1)
+        math_begin(slots);
+}
+
+// Adds a row of tiles times a block of tiles to the first slots.
+INLINE void dst_multiply(tiles_t left, tiles_t right, const product_t *product)
+{
+    if (IS_T0)
+        unpack_multiply(left, right, product);
+    if (IS_T1)
+        math_multiply(product);
+}
+
+// Adds `count` tiles to the slots from `slot` on. Only 11 bits of an fp32 value arrive this way.
+INLINE void dst_add(uint32_t slot, tiles_t tiles, uint32_t count)
+{
+    if (IS_T0)
+        unpack_add(tiles, count);
+    if (IS_T1)
+        math_add(slot, count);
+}
+
+// Puts every bit of `count` tiles into slots that hold zeros.
+INLINE void dst_load(uint32_t slot, tiles_t tiles, uint32_t count)
+{
+    if (tiles.format != TILE_FORMAT_FP32)
+        dst_add(slot, tiles, count);
+    else if (IS_T0)
+        unpack_to_dst(slot, tiles.address, count);
+    else if (IS_T1)
+        math_yield_to_unpacker();
+}
+
+// Hands the half to T2.
+INLINE void dst_end(void)
+{
+    if (IS_T1)
+        semaphore_post(FULL_HALVES);
+    if (IS_T2)
+        semaphore_wait(FULL_HALVES, WHILE_ZERO);
+    else
+        dst_half ^= HALF_ROWS;
+}
+
+typedef enum { OVERWRITE, ACCUMULATE } pack_mode_t;
+
+// On T2: rounds the first `count` slots into L1, or adds them to what it holds.
+void dst_pack(uint32_t count, tiles_t to, pack_mode_t mode);
+
+// On T2: gives the half back.
+INLINE void dst_release(void)
+{
+    semaphore_take(FULL_HALVES);
+    dst_half ^= HALF_ROWS;
+}

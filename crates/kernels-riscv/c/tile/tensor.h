@@ -1,0 +1,55 @@
+// Tensors as B and NC see them: tiles dealt in turn to the DRAM banks, or to the L1 of every Tensix tile.
+//
+// A tile is two strips of 16 columns, each of 32 rows in order, so that neighbouring tokens are neighbours in memory.
+#pragma once
+
+#include "firmware/noc.h"
+#include "tensix.h"
+
+enum { STRIPS = 2, STRIP_COLS = TILE_SIDE / STRIPS };
+
+typedef struct {
+    uint32_t node, address;
+} location_t;
+
+INLINE location_t locate(const tensor_t *tensor, uint32_t page)
+{
+    uint32_t turn = (uint64_t)page * tensor->homes_reciprocal >> 32;
+    uint32_t home = page - turn * tensor->homes;
+    return (location_t){tensor->in_l1 ? tile_nodes[home] : bank_nodes[home], tensor->address + turn * tensor->page_bytes};
+}
+
+INLINE uint32_t page_of(const tensor_t *tensor, uint32_t row, uint32_t col) { return row * tensor->cols + col; }
+
+// For an operand that repeats along an axis on which it is shorter than the result.
+INLINE uint32_t repeating_page(const tensor_t *tensor, uint32_t row, uint32_t col)
+{
+    return page_of(tensor, row % tensor->rows, col % tensor->cols);
+}
+
+INLINE bool present(const tensor_t *tensor) { return tensor->page_bytes != 0; }
+
+// These start moving `count` pages, `step` apart in the tensor and adjacent in L1. They return the end in L1.
+uint32_t read_pages(const tensor_t *tensor, uint32_t page, uint32_t step, uint32_t count, uint32_t local);
+uint32_t write_pages(const tensor_t *tensor, uint32_t page, uint32_t step, uint32_t count, uint32_t local);
+
+// These zero what lies past the first `kept` rows, or columns, of a tile in L1. Padding may hold anything otherwise.
+void zero_padding_rows(uint32_t tile, uint32_t tile_bytes, uint32_t kept);
+void zero_padding_cols(uint32_t tile, uint32_t tile_bytes, uint32_t kept);
+
+typedef struct {
+    uint32_t first, count;
+} span_t;
+
+// Part `index` of `total` things cut into `parts` that differ by one at most.
+INLINE span_t share(uint32_t total, uint32_t parts, uint32_t index)
+{
+    uint32_t first = total * index / parts;
+    return (span_t){first, total * (index + 1) / parts - first};
+}
+
+INLINE uint32_t min(uint32_t a, uint32_t b) { return a < b ? a : b; }
+
+// For kernels in which B and NC do the same work on different items.
+INLINE uint32_t mover_index(void) { return IS_NC ? self.tiles + self.index : self.index; }
+INLINE uint32_t mover_count(void) { return 2 * self.tiles; }

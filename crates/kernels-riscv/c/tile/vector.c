@@ -1,0 +1,237 @@
+#include "vector.h"
+
+#include "sfpu.h"
+
+#if CORE_T2
+
+// Steps that large tensors meet work on an even and an odd vector at once.
+#define EACH_PAIR for (uint32_t pair = SLOT_ROWS / GROUP_ROWS; pair; pair--)
+#define EACH_VECTOR for (uint32_t vector = 2 * SLOT_ROWS / GROUP_ROWS; vector; vector--)
+
+// Adding this to a float below 2^22 leaves the nearest integer in the low bits.
+#define ROUNDER 12582912.0f
+
+void vector_boot(void)
+{
+    enum { FLAGS_ON_AND_TRUE = 3, FROM_IMMEDIATES = 10, LANE_CONFIG = 15 };
+    tensix(TT_SFPENCC(FLAGS_ON_AND_TRUE, 0, 0, FROM_IMMEDIATES));
+    tensix(TT_SFPCONFIG(0, LANE_CONFIG, FROM_IMMEDIATE));
+    set_address_modifier(STAY, 0, 0);
+    set_address_modifier(NEXT_VECTOR, 0, FIELD(THREAD_ADDR_MOD_DST_SEC0_DestIncr, ODD));
+    set_address_modifier(NEXT_GROUP, 0, FIELD(THREAD_ADDR_MOD_DST_SEC0_DestIncr, GROUP_ROWS));
+}
+
+INLINE void load_pair(lreg_t first, uint32_t offset) { BOTH(i) v_load(first + i, offset + i * ODD); }
+
+INLINE void store_pair(lreg_t first)
+{
+    v_store(first, EVEN, STAY);
+    v_store(first + 1, ODD, NEXT_GROUP);
+}
+
+static void affine(uint32_t scale, uint32_t offset)
+{
+    v_bits(L2, scale);
+    v_bits(L3, offset);
+    EACH_PAIR {
+        load_pair(L0, 0);
+        BOTH(i) v_mad(L0 + i, L0 + i, L2, L3);
+        store_pair(L0);
+    }
+}
+
+INLINE void limit(uint32_t bound, bool from_below)
+{
+    v_program(C0, bound);
+    EACH_PAIR {
+        load_pair(L0, 0);
+        BOTH(i) from_below ? v_max(L0 + i, C0) : v_min(L0 + i, C0);
+        store_pair(L0);
+    }
+}
+
+// relu(x) - |x| Φ(-|x|), with the normal tail as the eighth power of a cubic that reaches zero at C0.
+static void gelu(void)
+{
+    v_program(C0, bits_of(4.767517f));
+    v_program(C1, bits_of(0.005424f));
+    v_program(C2, bits_of(-0.040856f));
+    v_program(C3, bits_of(-0.086321f));
+    v_set(L6, 0.916112f);
+    EACH_PAIR {
+        load_pair(L0, 0);
+        BOTH(i) v_abs(L2 + i, L0 + i);
+        BOTH(i) v_min(L2 + i, C0);
+        BOTH(i) v_max(L0 + i, ZERO);
+        BOTH(i) v_mad(L4 + i, L2 + i, C1, C2);
+        BOTH(i) v_mad(L4 + i, L4 + i, L2 + i, C3);
+        BOTH(i) v_mad(L4 + i, L4 + i, L2 + i, L6);
+        BOTH(i) v_mul(L4 + i, L4 + i, L4 + i);
+        BOTH(i) v_mul(L4 + i, L4 + i, L4 + i);
+        BOTH(i) v_mul(L4 + i, L4 + i, L4 + i);
+        BOTH(i) v_negative_mad(L0 + i, L2 + i, L4 + i, L0 + i);
+        store_pair(L0);
+    }
+}
+
+INLINE void binary(operation_t operation, uint32_t operand)
+{
+    EACH_PAIR {
+        load_pair(L0, 0);
+        load_pair(L2, operand);
+        BOTH(i) {
+            if (operation == OPERATION_ADD)
+                v_add(L0 + i, L0 + i, L2 + i);
+            if (operation == OPERATION_SUBTRACT)
+                v_sub(L0 + i, L0 + i, L2 + i);
+            if (operation == OPERATION_SUBTRACT_FROM)
+                v_sub(L0 + i, L2 + i, L0 + i);
+            if (operation == OPERATION_MULTIPLY)
+                v_mul(L0 + i, L0 + i, L2 + i);
+        }
+        store_pair(L0);
+    }
+}
+
+// Even columns are real parts and odd ones imaginary, which is just how Dst hands them out.
+static void rotate(uint32_t table)
+{
+    EACH_PAIR {
+        load_pair(L0, 0);
+        load_pair(L2, table);
+        BOTH(i) v_mul(L4 + i, L0 + i, L2);
+        v_negative_mad(L4, L1, L3, L4);
+        v_mad(L5, L0, L3, L5);
+        store_pair(L4);
+    }
+}
+
+// sum = sum * x + coefficient. Uses L7.
+INLINE void horner(lreg_t sum, lreg_t x, float coefficient)
+{
+    v_set(L7, coefficient);
+    v_mad(sum, sum, x, L7);
+}
+
+// exp(x), or with `sigmoid` 1 / (1 + exp(-x)): a power of two times a series in what is left.
+INLINE void exponential(bool sigmoid)
+{
+    v_program(C0, bits_of(-127.0f));
+    v_program(C1, bits_of(sigmoid ? 125.0f : 127.0f)); // the reciprocal's table ends at 2^126
+    v_program(C2, bits_of(sigmoid ? -1.44269504f : 1.44269504f));
+    v_program(C3, bits_of(ROUNDER + 127.0f));
+    EACH_VECTOR {
+        v_load(L0, 0);
+        v_mul(L0, L0, C2);
+        v_nop();
+        v_max(L0, C0);
+        v_min(L0, C1);
+        v_add(L1, L0, C3);
+        v_sub(L2, L1, C3);
+        v_sub(L0, L0, L2);
+        v_shift(L1, L1, 23);
+        v_set(L2, 1.3333558e-3f);
+        horner(L2, L0, 9.6181291e-3f);
+        horner(L2, L0, 5.5504109e-2f);
+        horner(L2, L0, 0.24022651f);
+        horner(L2, L0, 0.69314718f);
+        v_mad(L2, L2, L0, ONE);
+        v_mad(L0, L2, L1, sigmoid ? ONE : ZERO);
+        if (sigmoid)
+            v_reciprocal(L1, L0, L2);
+        v_store(sigmoid ? L1 : L0, 0, NEXT_VECTOR);
+    }
+}
+
+// ln(x), or with `signed_log` sign(x) ln(1 + |x|): the exponent, plus 2 atanh((m - 1) / (m + 1)) for m near 1.
+INLINE void logarithm(bool signed_log)
+{
+    v_program(C0, bits_of(1.41421356f));
+    v_program(C1, bits_of(0.69314718f));
+    v_program(C2, bits_of(-127.0f));
+    EACH_VECTOR {
+        v_load(L6, 0);
+        v_abs(L0, L6);
+        v_mad(L0, L0, C0, signed_log ? C0 : ZERO);
+        v_biased_exponent(L1, L0);
+        v_mantissa(L0, L0); // m times the root of two
+        v_add(L2, L0, C0);
+        v_sub(L0, L0, C0);
+        v_reciprocal(L3, L2, L4);
+        v_mul(L0, L0, L3);
+        v_add(L1, L1, C2);
+        v_mul(L2, L0, L0);
+        v_set(L3, 2.0f / 7);
+        horner(L3, L2, 2.0f / 5);
+        horner(L3, L2, 2.0f / 3);
+        horner(L3, L2, 2.0f);
+        v_mul(L0, L0, L3);
+        v_mad(L0, L1, C1, L0);
+        if (signed_log)
+            v_sign_onto(L6, L0);
+        v_store(signed_log ? L6 : L0, 0, NEXT_VECTOR);
+    }
+}
+
+// Takes away the nearest multiple of pi, in two parts so that the first is exact; an odd one flips the sign.
+static void sine(void)
+{
+    v_program(C0, bits_of(0.31830989f));
+    v_program(C1, bits_of(ROUNDER));
+    v_program(C2, bits_of(3.140625f));
+    v_program(C3, bits_of(9.6765359e-4f));
+    EACH_VECTOR {
+        v_load(L0, 0);
+        v_mad(L1, L0, C0, C1);
+        v_sub(L2, L1, C1);
+        v_negative_mad(L0, L2, C2, L0);
+        v_negative_mad(L0, L2, C3, L0);
+        v_shift(L1, L1, 31);
+        v_xor(L0, L1);
+        v_mul(L2, L0, L0);
+        v_set(L3, 1.0f / 362880);
+        horner(L3, L2, -1.0f / 5040);
+        horner(L3, L2, 1.0f / 120);
+        horner(L3, L2, -1.0f / 6);
+        v_mad(L3, L3, L2, ONE);
+        v_mul(L0, L0, L3);
+        v_store(L0, 0, NEXT_VECTOR);
+    }
+}
+
+INLINE void inverse(bool of_root)
+{
+    EACH_VECTOR {
+        v_load(L0, 0);
+        of_root ? v_rsqrt(L1, L0) : v_reciprocal(L1, L0, L2);
+        v_store(L1, 0, NEXT_VECTOR);
+    }
+}
+
+void vector_steps(const steps_t *steps, uint32_t slot, uint32_t operand_stride)
+{
+    for (const step_t *step = steps->list; step < steps->list + steps->count; step++) {
+        uint32_t operand = step->operand * operand_stride * SLOT_ROWS;
+        v_seek(dst_half + slot * SLOT_ROWS);
+        switch (step->operation) {
+        case OPERATION_AFFINE: affine(step->constants[0], step->constants[1]); break;
+        case OPERATION_AT_LEAST: limit(step->constants[0], true); break;
+        case OPERATION_AT_MOST: limit(step->constants[0], false); break;
+        case OPERATION_GELU: gelu(); break;
+        case OPERATION_SIGMOID: exponential(true); break;
+        case OPERATION_EXP: exponential(false); break;
+        case OPERATION_LOG: logarithm(false); break;
+        case OPERATION_SIGNED_LOG: logarithm(true); break;
+        case OPERATION_SIN: sine(); break;
+        case OPERATION_RECIPROCAL: inverse(false); break;
+        case OPERATION_RSQRT: inverse(true); break;
+        case OPERATION_ADD: binary(OPERATION_ADD, operand); break;
+        case OPERATION_SUBTRACT: binary(OPERATION_SUBTRACT, operand); break;
+        case OPERATION_SUBTRACT_FROM: binary(OPERATION_SUBTRACT_FROM, operand); break;
+        case OPERATION_MULTIPLY: binary(OPERATION_MULTIPLY, operand); break;
+        case OPERATION_ROTATE: rotate(operand); break;
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,91 @@
+//! A graph as one command buffer, with the buffers through which the host feeds and reads it.
+
+use lensing_graph::{Capture, CheckedInputs, Graph, Progress, Signature, Stages};
+use lensing_runtime::{Buffer, CommandBuffer};
+
+use crate::Tensix;
+use crate::error::{Error, Result};
+use crate::guard::Guarded;
+use crate::lower::{Ends, Feed, lower};
+use crate::plan::Plan;
+use crate::program::{Program, Value, index_pages};
+use crate::tiles::{pack, unpack};
+
+pub struct TensixCapture {
+    backend: Tensix,
+    signature: Signature,
+    ends: Ends,
+    /// It owns all the memory that the commands name.
+    plan: Plan,
+    commands: lensing_runtime::Capture,
+    padding: f32,
+}
+
+impl TensixCapture {
+    pub fn new(backend: &Tensix, graph: &Graph, stages: Stages) -> lensing_graph::Result<Self> {
+        let signature = Signature::new(graph, stages)?;
+        let (device, mut resident) = (&backend.device, backend.lock());
+        resident.sweep();
+        let mut program = Program {
+            grid: device.grid(),
+            options: backend.options,
+            resident: &mut resident,
+            layer: "the graph".into(),
+            storage: Vec::new(),
+            launches: Vec::new(),
+        };
+        let ends = lower(&mut program, graph, stages)?;
+        let mut plan = Plan::new(&program, device.dram_banks() as usize)?;
+        // Reading a buffer passes through L1, so those guards are checked first.
+        plan.guards.sort_by_key(|guard| !matches!(guard.region, Guarded::L1(_)));
+        let mut commands = CommandBuffer::new();
+        program.launches.iter().for_each(|launch| (launch.encode)(&plan.places, &mut commands));
+        let commands = device.capture(commands).map_err(Error::from)?;
+        Ok(Self { backend: backend.clone(), signature, ends, plan, commands, padding: program.padding() })
+    }
+
+    fn buffer(&self, value: Value) -> &Buffer {
+        self.plan.buffers[value.id].as_ref().expect("a graph's ends have buffers of their own")
+    }
+
+    fn upload(&self, inputs: CheckedInputs) -> Result<()> {
+        for (place, feed) in self.ends.inputs.iter().enumerate() {
+            let (value, bytes) = match *feed {
+                Feed::Unused => continue,
+                Feed::Values(value) => {
+                    let (values, cols) = (inputs.values(place), value.shape.cols);
+                    (value, pack(value.shape, value.format, self.padding, |row, col| values[row * cols + col]))
+                }
+                Feed::Indices(value) => (value, index_pages(value.shape.rows, 1, |row, _| inputs.indices(place)[row])),
+            };
+            self.backend.device.write(self.buffer(value), &bytes)?;
+        }
+        Ok(())
+    }
+
+    fn replay(&self, inputs: CheckedInputs, progress: Progress) -> Result<Vec<Vec<f32>>> {
+        let (device, mut resident) = (&self.backend.device, self.backend.lock());
+        if let Some(state) = self.ends.loads.iter().find(|state| !resident.is_filled(state)) {
+            return Err(Error::EmptyState(format!("{state:?}")));
+        }
+        self.plan.guards.iter().try_for_each(|guard| guard.set(device))?;
+        self.upload(inputs)?;
+        // A run that fails may leave its states half written.
+        self.ends.stores.iter().for_each(|state| resident.set_filled(state, false));
+        device.replay(&self.commands, &mut |done, total| progress(done as f32 / total.max(1) as f32))?;
+        self.ends.stores.iter().for_each(|state| resident.set_filled(state, true));
+        self.plan.guards.iter().try_for_each(|guard| guard.check(device))?;
+        let read = |&value: &Value| Ok(unpack(value.shape, value.format, &device.read(self.buffer(value))?));
+        self.ends.results.iter().map(read).collect()
+    }
+}
+
+impl Capture for TensixCapture {
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn execute(&mut self, inputs: CheckedInputs<'_>, progress: Progress<'_>) -> lensing_graph::Result<Vec<Vec<f32>>> {
+        Ok(self.replay(inputs, progress)?)
+    }
+}

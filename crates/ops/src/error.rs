@@ -1,0 +1,23 @@
+//! Why a graph could not be captured or run.
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Device(#[from] lensing_runtime::Error),
+    #[error("cannot place {what}: {cause}")]
+    Memory { what: String, cause: lensing_runtime::Error },
+    #[error("in {layer}: {problem}")]
+    Unsupported { layer: String, problem: String },
+    #[error("the state {0} is read before any run has stored it")]
+    EmptyState(String),
+    #[error("a kernel wrote past the end of {0}")]
+    Overrun(String),
+}
+
+impl From<Error> for lensing_graph::Error {
+    fn from(error: Error) -> Self {
+        Self::backend(error)
+    }
+}

@@ -1,0 +1,100 @@
+//! Matrix products with their epilogues.
+
+use lensing_abi::kernels::{DST_SLOTS, MatmulArgs, Operation, RowSource, Step};
+use lensing_blackhole::format::Format;
+use lensing_graph::Shape;
+
+use super::blocking::Problem;
+use super::{binary, encode_steps, has_room};
+use crate::error::Result;
+use crate::program::{Program, Value};
+use crate::tiles::{ragged, tiles};
+
+/// The right operand of a product.
+#[derive(Clone, Copy)]
+pub enum Right {
+    /// A constant whose padding is zero, so that the left operand's does not matter.
+    Weights(Value),
+    /// Any other matrix.
+    Computed { value: Value, transposed: bool },
+}
+
+/// `steps(left right + bias + side)`.
+pub struct Product {
+    pub shape: Shape,
+    pub left: Value,
+    /// For a convolution: the left operand is the rows that each tap lists, side by side.
+    pub indices: Option<Value>,
+    pub right: Right,
+    pub phases: u32,
+    /// With its row repeated to fill a tile.
+    pub bias: Option<Value>,
+    side: Option<Value>,
+    adds_side: bool,
+    pub steps: Vec<Step>,
+}
+
+impl Product {
+    pub fn new(shape: Shape, left: Value, right: Right, phases: u32) -> Self {
+        Self { shape, left, indices: None, right, phases, bias: None, side: None, adds_side: false, steps: Vec::new() }
+    }
+
+    pub fn takes_operand(&self) -> bool {
+        self.side.is_none() && has_room(&self.steps, 1)
+    }
+
+    pub fn then(mut self, step: Step) -> Self {
+        self.steps.push(step);
+        self
+    }
+
+    pub fn with(mut self, operation: Operation, operand: Value) -> Self {
+        // The matrix unit adds for free, but reads only 11 bits of an operand.
+        self.adds_side = operation == Operation::Add && self.steps.is_empty() && operand.format == Format::Bf16;
+        self.side = Some(operand);
+        if self.adds_side { self } else { self.then(binary(operation, 1)) }
+    }
+
+    pub fn emit(self, program: &mut Program, format: Format) -> Result<Value> {
+        let Self { shape, left, indices, right, phases, bias, side, adds_side, steps } = self;
+        let (right, transposed, ragged_depth) = match right {
+            Right::Weights(value) => (value, false, 0),
+            Right::Computed { value, transposed } => (value, transposed, ragged(left.shape.cols)),
+        };
+        let (out, taps) = (program.result(shape, format), indices.map_or(0, |indices| indices.shape.cols));
+        let problem = Problem {
+            rows: tiles(shape.rows),
+            cols: tiles(shape.cols),
+            depth: left.tile_cols() * taps.max(1),
+            taps,
+            phases: phases as usize,
+            // An operand of the steps takes half of the slots.
+            group: DST_SLOTS as usize / if side.is_some() && !adds_side { 2 } else { 1 },
+            left_bytes: left.tile_bytes(),
+            right_bytes: right.tile_bytes(),
+            bias_bytes: bias.map_or(0, Value::tile_bytes),
+            side_bytes: side.map_or(0, Value::tile_bytes),
+            out_bytes: out.tile_bytes(),
+        };
+        let Some(blocked) = problem.best_arguments(program.grid) else {
+            return Err(program.unsupported(format!("a convolution with {taps} taps does not fit in a tile's L1")));
+        };
+        let args = MatmulArgs {
+            ragged_depth,
+            transposed: transposed.into(),
+            adds_side: adds_side.into(),
+            steps: encode_steps(&steps),
+            ..blocked
+        };
+        program.launch([Some(left), indices, Some(right), bias, side, Some(out)], move |places| MatmulArgs {
+            left: RowSource { tensors: [places.of(left), places.of(None)], row_pages: left.tile_cols() as u32 },
+            indices: places.of(indices),
+            right: places.of(right),
+            bias: places.of(bias),
+            side: places.of(side),
+            out: places.of(out),
+            ..args
+        });
+        Ok(out)
+    }
+}

@@ -1,0 +1,76 @@
+//! One module for each kernel: it splits the work, lays out the scratch memory and fills in the arguments.
+
+pub mod attention;
+mod blocking;
+pub mod gather;
+pub mod map;
+pub mod matmul;
+pub mod norm;
+pub mod shuffle;
+
+use lensing_abi::kernels::{MOST_STEPS, Operation, RingLayout, Step, Steps};
+use lensing_abi::l1::ARENA_START;
+
+use crate::error::Result;
+use crate::plan::SCRATCH_BYTES;
+use crate::program::Program;
+
+/// Reads from DRAM must keep their address modulo this.
+const ALIGNMENT: usize = 64;
+
+/// Hands out a kernel's scratch memory.
+#[derive(Default)]
+struct Scratch {
+    used: usize,
+}
+
+impl Scratch {
+    fn take(&mut self, bytes: usize) -> u32 {
+        let address = ARENA_START as usize + self.used;
+        self.used += bytes.next_multiple_of(ALIGNMENT);
+        address as u32
+    }
+
+    fn ring(&mut self, slots: usize, slot_bytes: usize) -> RingLayout {
+        RingLayout { address: self.take(slots * slot_bytes), slot_bytes: slot_bytes as u32, slots: slots as u32 }
+    }
+
+    fn fits(&self) -> bool {
+        self.used <= SCRATCH_BYTES
+    }
+
+    /// `what` names the size that the need grows with.
+    fn check(&self, program: &Program, what: impl FnOnce() -> String) -> Result<()> {
+        if self.fits() {
+            return Ok(());
+        }
+        let (needed, limit) = (self.used.div_ceil(1024), SCRATCH_BYTES / 1024);
+        Err(program.unsupported(format!("{} needs {needed} KiB of each tile's L1, and a kernel has {limit}", what())))
+    }
+}
+
+/// A step that takes up to two constants.
+pub fn unary(operation: Operation, constants: [f32; 2]) -> Step {
+    Step { operation, operand: 0, constants: constants.map(f32::to_bits) }
+}
+
+/// `x * scale + offset`.
+pub fn affine(scale: f32, offset: f32) -> Step {
+    unary(Operation::Affine, [scale, offset])
+}
+
+/// A step that takes an operand.
+pub fn binary(operation: Operation, operand: usize) -> Step {
+    Step { operation, operand: operand as u32, constants: [0; 2] }
+}
+
+/// Whether `more` steps can follow these.
+pub fn has_room(steps: &[Step], more: usize) -> bool {
+    steps.len() + more <= MOST_STEPS as usize
+}
+
+fn encode_steps(steps: &[Step]) -> Steps {
+    let mut encoded = Steps { count: steps.len() as u32, ..Steps::default() };
+    encoded.list[..steps.len()].copy_from_slice(steps);
+    encoded
+}

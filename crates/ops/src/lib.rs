@@ -1,0 +1,68 @@
+//! The Tensix backend: packs weights, fuses ops, plans memory and writes command buffers.
+//!
+//! A graph passes through three stages. `lower` fuses its nodes and turns them into launches of the kernels that
+//! `kernels` sizes, which make up a `program`. `plan` gives each tensor between them a place in L1 or DRAM. `capture`
+//! encodes the commands and replays them.
+//!
+//! Internal to lensing: nothing here is a stable interface.
+
+mod capture;
+mod error;
+mod guard;
+mod kernels;
+mod lower;
+mod plan;
+mod precision;
+mod program;
+mod resident;
+mod tiles;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lensing_graph::{Backend, Capture, Graph, Stages};
+use lensing_runtime::Device;
+
+pub use precision::Precision;
+use resident::Resident;
+
+/// How a backend computes and places tensors.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// The precision of scopes that ask for no other.
+    pub precision: Precision,
+    /// For tests: padding holds NaN, and guard bytes after every tensor are checked after each run.
+    pub guarded: bool,
+    /// For tests: every tensor goes to DRAM, as if L1 were full.
+    pub spilled: bool,
+}
+
+/// Runs graphs on a device's Tensix tiles.
+#[derive(Clone)]
+pub struct Tensix {
+    device: Device,
+    options: Options,
+    resident: Arc<Mutex<Resident>>,
+}
+
+impl Tensix {
+    /// A backend on `device`.
+    pub fn new(device: Device, options: Options) -> Self {
+        let resident = Arc::new(Mutex::new(Resident::new(device.clone())));
+        Self { device, options, resident }
+    }
+
+    /// Whoever holds this has the device to itself.
+    fn lock(&self) -> MutexGuard<'_, Resident> {
+        self.resident.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Backend for Tensix {
+    fn name(&self) -> String {
+        self.device.name().into()
+    }
+
+    fn capture(&self, graph: &Graph, stages: Stages) -> lensing_graph::Result<Box<dyn Capture>> {
+        Ok(Box::new(capture::TensixCapture::new(self, graph, stages)?))
+    }
+}

@@ -1,0 +1,167 @@
+//! Attention: pads heads and windows to whole tiles, and puts masks and biases in the kernel's terms.
+
+use lensing_abi::kernels::{NO_INDEX, Operation};
+use lensing_blackhole::format::{Format, TILE_SIDE};
+use lensing_graph::{self as graph, Bias, Grid, MASKED, Node, Shape, Tensor};
+
+use super::Lowering;
+use crate::error::Result;
+use crate::kernels::affine;
+use crate::kernels::attention::Attention;
+use crate::kernels::gather::gather_rows;
+use crate::kernels::map::{Chain, convert};
+use crate::kernels::shuffle::{Element, shuffle};
+use crate::precision::{Fidelity, LEFT_GAIN};
+use crate::program::Value;
+use crate::tiles::{padded, ragged};
+
+/// An axis made of `count` runs of `length`, each of which the kernel wants padded to whole tiles.
+#[derive(Clone, Copy)]
+struct Runs {
+    count: usize,
+    length: usize,
+}
+
+impl Runs {
+    fn of(total: usize, count: usize) -> Self {
+        Self { count, length: total / count }
+    }
+
+    fn padded_total(self) -> usize {
+        self.count * padded(self.length)
+    }
+
+    fn is_aligned(self) -> bool {
+        ragged(self.length) == 0
+    }
+
+    /// Whether anything moves. A lone run's padding is the tensor's own.
+    fn shifts(self) -> bool {
+        self.count > 1 && !self.is_aligned()
+    }
+
+    fn to_padded(self, at: usize) -> usize {
+        at / self.length * padded(self.length) + at % self.length
+    }
+
+    fn to_plain(self, at: usize) -> Option<usize> {
+        let (run, within) = (at / padded(self.length), at % padded(self.length));
+        (within < self.length).then_some(run * self.length + within)
+    }
+}
+
+impl Lowering<'_, '_> {
+    pub(super) fn attention(&mut self, node: &Node, form: graph::Attention) -> Result<Value> {
+        let graph::Attention { heads, kv_heads, windows, causal, .. } = form;
+        if !(form.scale.is_normal() && form.scale > 0.0) {
+            return Err(self.program.unsupported(format!("attention needs a positive scale, not {}", form.scale)));
+        }
+        let (inputs, scale) = (&node.inputs, form.scale * LEFT_GAIN);
+        let (queries, keys) = (Runs::of(inputs[0].rows(), windows), Runs::of(inputs[1].rows(), windows));
+        let (query_heads, key_heads) = (Runs::of(inputs[0].cols(), heads), Runs::of(inputs[1].cols(), kv_heads));
+        let (mask, bias) = inputs[3..].split_at(form.key_mask.into());
+        let attention = Attention {
+            q: self.pad(inputs[0], queries, query_heads)?,
+            k: self.pad(inputs[1], keys, key_heads)?,
+            v: self.pad(inputs[2], keys, key_heads)?,
+            bias: match form.bias {
+                Bias::RowAndColumn(grid) => Some(self.grid_bias(bias, grid, queries, heads, form.scale)?),
+                Bias::None | Bias::Table => None,
+            },
+            key_mask: self.key_mask(mask.first().copied(), keys, scale)?,
+            table: self.score_table((form.bias == Bias::Table).then(|| bias[0]), causal, heads, keys.length, scale)?,
+            heads,
+            windows,
+            keys: keys.length,
+            scale,
+            fidelity: Fidelity::of(self.program.options.precision, node.accuracy, Format::Bf16),
+        };
+        let out = attention.emit(self.program)?;
+        if query_heads.shifts() {
+            let origin = |row, col| Element { source: 0, row: queries.to_padded(row), col: query_heads.to_padded(col) };
+            return shuffle(self.program, &[out], node.shape, |row, col| Some(origin(row, col)));
+        }
+        let shifted = queries
+            .shifts()
+            .then(|| gather_rows(self.program, out, node.shape.rows, |row| queries.to_padded(row) as u32));
+        Ok(Value { shape: node.shape, ..shifted.transpose()?.unwrap_or(out) })
+    }
+
+    /// `x` in bf16, with each run starting a tile and zeros after each run of columns.
+    fn pad(&mut self, x: Tensor, rows: Runs, cols: Runs) -> Result<Value> {
+        let shape = Shape::new(rows.padded_total(), cols.padded_total());
+        let mut value = if cols.is_aligned() {
+            self.value(x, Format::Bf16)?
+        } else {
+            let origin = |row, col| Some(Element { source: 0, row: rows.to_plain(row)?, col: cols.to_plain(col)? });
+            self.arrange(&[x], shape, Format::Bf16, origin)?
+        };
+        if cols.is_aligned() && rows.shifts() {
+            value = gather_rows(self.program, value, shape.rows, |row| {
+                rows.to_plain(row).map_or(NO_INDEX, |row| row as u32)
+            })?;
+        }
+        Ok(convert(self.program, value, Format::Bf16))
+    }
+
+    /// A bias is a product: a query's values for every row and column, times a table that marks the key's own two.
+    fn grid_bias(
+        &mut self,
+        by_axis: &[Tensor],
+        grid: Grid,
+        queries: Runs,
+        heads: usize,
+        scale: f32,
+    ) -> Result<(Value, Value)> {
+        let width = padded(grid.height + grid.width);
+        let query_bias =
+            self.arrange(by_axis, Shape::new(queries.padded_total(), heads * width), Format::Bf16, |row, col| {
+                let (row, head, at) = (queries.to_plain(row)?, col / width, col % width);
+                match at.checked_sub(grid.height) {
+                    None => Some(Element { source: 0, row, col: head * grid.height + at }),
+                    Some(x) => (x < grid.width).then_some(Element { source: 1, row, col: head * grid.width + x }),
+                }
+            })?;
+        let marks = |key: usize, at: usize| at == key / grid.width || at == grid.height + key % grid.width;
+        let shape = Shape::new(grid.cells(), width);
+        let key_places = self.program.table(shape, Format::Bf16, |key, at| f32::from(marks(key, at)) / scale)?;
+        Ok((convert(self.program, query_bias, Format::Bf16), key_places))
+    }
+
+    /// The caller's mask, and one that hides each window's padding.
+    fn key_mask(&mut self, given: Option<Tensor>, keys: Runs, scale: f32) -> Result<Option<Value>> {
+        let origin = |_, col| Some(Element { source: 0, row: 0, col: keys.to_plain(col)? });
+        let given =
+            given.map(|mask| self.arrange(&[mask], Shape::new(TILE_SIDE, keys.padded_total()), Format::Bf16, origin));
+        let given = given.transpose()?;
+        let shape = Shape::new(TILE_SIDE, padded(keys.length));
+        let padding = (!keys.is_aligned()).then(|| self.mask_table(shape, |_, key| key >= keys.length)).transpose()?;
+        Ok(self.sum_of_addends(given, padding, scale))
+    }
+
+    /// The caller's table, and the causal mask.
+    fn score_table(
+        &mut self,
+        given: Option<Tensor>,
+        causal: bool,
+        heads: usize,
+        keys: usize,
+        scale: f32,
+    ) -> Result<Option<Value>> {
+        let given = given.map(|table| self.pad(table, Runs::of(table.rows(), heads), Runs::of(keys, 1))).transpose()?;
+        let causal = causal.then(|| self.mask_table(Shape::new(keys, keys), |query, key| key > query)).transpose()?;
+        Ok(self.sum_of_addends(given, causal, scale))
+    }
+
+    fn mask_table(&mut self, shape: Shape, hides: impl Fn(usize, usize) -> bool + Sync) -> Result<Value> {
+        self.program.table(shape, Format::Bf16, |row, col| if hides(row, col) { MASKED } else { 0.0 })
+    }
+
+    /// The kernel adds these before it scales, so what the caller gave is divided by the scale.
+    fn sum_of_addends(&mut self, given: Option<Value>, mask: Option<Value>, scale: f32) -> Option<Value> {
+        let Some(given) = given else { return mask };
+        let scaled = Chain::of(given).then(affine(scale.recip(), 0.0));
+        let sum = mask.into_iter().fold(scaled, |sum, mask| sum.with(Operation::Add, mask));
+        Some(sum.emit(self.program, Format::Bf16))
+    }
+}

@@ -1,0 +1,193 @@
+//! From a graph's nodes to kernel launches.
+//!
+//! A product or a chain with a single reader is held back, so that the reader can join it as further steps. Readers
+//! are counted over the whole graph, stages included, so keeping the stages changes no fusion and thus no bit.
+
+mod attention;
+mod elementwise;
+mod movement;
+mod norm;
+mod product;
+
+use std::sync::Arc;
+
+use lensing_blackhole::format::Format;
+use lensing_graph::{Constant, Graph, Node, Op, Stages, State, Tensor};
+
+use crate::error::Result;
+use crate::kernels::map::Chain;
+use crate::kernels::matmul::Product;
+use crate::precision::activation_format;
+use crate::program::{Home, Program, Value};
+use crate::resident::STATE_FORMAT;
+
+/// Where one of a run's inputs goes.
+pub enum Feed {
+    Unused,
+    Values(Value),
+    Indices(Value),
+}
+
+/// What a run exchanges with the host and with other captures.
+pub struct Ends {
+    pub inputs: Vec<Feed>,
+    pub results: Vec<Value>,
+    pub loads: Vec<State>,
+    pub stores: Vec<State>,
+}
+
+/// What has become of a node.
+enum Lowered {
+    Stored(Value),
+    /// Not uploaded yet, because each reader has its own form for it.
+    Constant(Constant),
+    Product(Box<Product>),
+    Chain(Chain),
+}
+
+impl From<Product> for Lowered {
+    fn from(product: Product) -> Self {
+        Self::Product(Box::new(product))
+    }
+}
+
+struct Lowering<'a, 'p> {
+    program: &'a mut Program<'p>,
+    graph: &'a Graph,
+    /// Empty for nodes that are dead, yet to come, or fused into their reader.
+    lowered: Vec<Option<Lowered>>,
+    loads: Vec<State>,
+}
+
+fn layer(node: &Node) -> Arc<str> {
+    if node.scope.is_empty() { "the graph".into() } else { node.scope.clone() }
+}
+
+fn reader_counts(graph: &Graph) -> Vec<usize> {
+    let mut counts = vec![0; graph.nodes().len()];
+    let operands = graph.nodes().iter().flat_map(|node| node.inputs.iter().copied());
+    let ends = graph.results(Stages::Keep).map(|(_, x)| x).chain(graph.stores().iter().map(|&(_, x)| x));
+    operands.chain(ends).for_each(|x| counts[x.index()] += 1);
+    counts
+}
+
+pub fn lower(program: &mut Program, graph: &Graph, stages: Stages) -> Result<Ends> {
+    let (live, readers) = (graph.live(stages), reader_counts(graph));
+    let mut lowering = Lowering { program, graph, lowered: Vec::new(), loads: Vec::new() };
+    for (index, node) in graph.nodes().iter().enumerate() {
+        lowering.program.layer = layer(node);
+        let lowered = live[index].then(|| lowering.node(node)).transpose()?;
+        lowering.lowered.push(lowered);
+        if readers[index] > 1 {
+            lowering.settle(index)?;
+        }
+    }
+    let inputs = graph.inputs().iter().map(|&x| lowering.feed(x)).collect();
+    let stores = lowering.stores()?;
+    let results = graph.results(stages).map(|(_, x)| lowering.expose(x)).collect::<Result<_>>()?;
+    Ok(Ends { inputs, results, loads: lowering.loads, stores })
+}
+
+impl Lowering<'_, '_> {
+    fn node(&mut self, node: &Node) -> Result<Lowered> {
+        let format = activation_format(node.accuracy);
+        Ok(match &node.op {
+            Op::Input => Lowered::Stored(self.program.value(node.shape, format, Home::Exposed)),
+            Op::IndexInput { .. } => Lowered::Stored(self.program.indices(node.shape.rows, 1, Home::Exposed)),
+            Op::Constant(constant) => Lowered::Constant(constant.clone()),
+            Op::Load(state) => Lowered::Stored(self.load(state)?),
+            Op::MatMul { transposed } => self.matmul(node, *transposed)?.into(),
+            Op::Conv(conv) => self.conv(node, *conv)?.into(),
+            Op::Unary(function) => self.unary(node, *function)?,
+            Op::Binary(function) => self.binary(node, *function)?,
+            Op::Rope => self.rope(node)?,
+            Op::RowNorm { centred, epsilon } => Lowered::Stored(self.row_norm(node, *centred, *epsilon)?),
+            Op::GroupNorm { groups, epsilon } => Lowered::Chain(self.group_norm(node, *groups, *epsilon)?),
+            Op::SumRows => self.sum_rows(node)?.into(),
+            Op::Attention(attention) => Lowered::Stored(self.attention(node, *attention)?),
+            Op::GatherRows(rows) => Lowered::Stored(self.gather_rows(node, rows)?),
+            Op::TakeRows => Lowered::Stored(self.take_rows(node)?),
+            Op::SliceColumns { start } => Lowered::Stored(self.slice_columns(node, *start)?),
+            Op::Concat(axis) => Lowered::Stored(self.concat(node, *axis)?),
+            Op::Permute { dims, order } => Lowered::Stored(self.permute(node, dims, order)?),
+        })
+    }
+
+    /// Launches a node's product or chain, if it was held back.
+    fn settle(&mut self, index: usize) -> Result<()> {
+        let node = &self.graph.nodes()[index];
+        let (format, reader) =
+            (activation_format(node.accuracy), std::mem::replace(&mut self.program.layer, layer(node)));
+        self.lowered[index] = match self.lowered[index].take() {
+            Some(Lowered::Product(product)) => Some(Lowered::Stored(product.emit(self.program, format)?)),
+            Some(Lowered::Chain(chain)) => Some(Lowered::Stored(chain.emit(self.program, format))),
+            settled => settled,
+        };
+        self.program.layer = reader;
+        Ok(())
+    }
+
+    fn constant(&self, x: Tensor) -> Option<Constant> {
+        match &self.lowered[x.index()] {
+            Some(Lowered::Constant(constant)) => Some(constant.clone()),
+            _ => None,
+        }
+    }
+
+    /// `x` on the device: as it was computed, or in `format` if it is a constant.
+    fn value(&mut self, x: Tensor, format: Format) -> Result<Value> {
+        self.settle(x.index())?;
+        match &self.lowered[x.index()] {
+            Some(Lowered::Stored(value)) => Ok(*value),
+            Some(Lowered::Constant(constant)) => self.program.constant(constant, format),
+            _ => unreachable!("a node is fused into its only reader"),
+        }
+    }
+
+    fn operand(&mut self, node: &Node, place: usize) -> Result<Value> {
+        self.value(node.inputs[place], activation_format(node.accuracy))
+    }
+
+    fn load(&mut self, state: &State) -> Result<Value> {
+        self.loads.push(state.clone());
+        let home = Home::Resident(self.program.resident.state(state)?);
+        let value = self.program.value(state.shape(), STATE_FORMAT, home);
+        // Stores go straight to the state's buffer, perhaps before the old contents have had their last reader.
+        let overwritten = self.graph.stores().iter().any(|(stored, _)| stored.id() == state.id());
+        Ok(if overwritten { Chain::of(value).emit(self.program, STATE_FORMAT) } else { value })
+    }
+
+    fn stores(&mut self) -> Result<Vec<State>> {
+        let mut stored: Vec<State> = Vec::new();
+        // Of two stores to one state, the later counts.
+        for (state, x) in self.graph.stores().iter().rev() {
+            if stored.iter().any(|other| other.id() == state.id()) {
+                continue;
+            }
+            let mut value = self.value(*x, STATE_FORMAT)?;
+            if value.format != STATE_FORMAT || !matches!(self.program.storage[value.id].home, Home::Planned) {
+                value = Chain::of(value).emit(self.program, STATE_FORMAT);
+            }
+            self.program.storage[value.id].home = Home::Resident(self.program.resident.state(state)?);
+            stored.push(state.clone());
+        }
+        Ok(stored)
+    }
+
+    fn feed(&self, x: Tensor) -> Feed {
+        match (&self.lowered[x.index()], &self.graph.nodes()[x.index()].op) {
+            (Some(Lowered::Stored(value)), Op::Input) => Feed::Values(*value),
+            (Some(Lowered::Stored(value)), _) => Feed::Indices(*value),
+            _ => Feed::Unused,
+        }
+    }
+
+    fn expose(&mut self, x: Tensor) -> Result<Value> {
+        let value = self.value(x, Format::Fp32)?;
+        let home = &mut self.program.storage[value.id].home;
+        if matches!(home, Home::Planned) {
+            *home = Home::Exposed;
+        }
+        Ok(value)
+    }
+}

@@ -1,0 +1,84 @@
+//! Matrix products and convolutions.
+
+use lensing_abi::kernels::NO_INDEX;
+use lensing_blackhole::format::Format;
+use lensing_graph::{Constant, Conv, Node, Shape};
+
+use super::Lowering;
+use crate::error::Result;
+use crate::kernels::matmul::{Product, Right};
+use crate::precision::{Fidelity, activation_format};
+use crate::program::{Home, Value};
+use crate::resident::Packing;
+use crate::tiles::{pack, padded};
+
+/// Two computed bf16 operands have nowhere to put a gain. This many phases miss only the product of their last bits.
+const COMPUTED_PHASES: u32 = 3;
+
+/// The input pixel that a tap of an output pixel reads, unless it lies in the padding.
+fn tapped(conv: Conv, pixel: usize, tap: usize) -> Option<usize> {
+    let width = conv.output().width;
+    let y = (pixel / width * conv.stride + tap / conv.kernel).checked_sub(conv.padding)?;
+    let x = (pixel % width * conv.stride + tap % conv.kernel).checked_sub(conv.padding)?;
+    (y < conv.grid.height && x < conv.grid.width).then_some(y * conv.grid.width + x)
+}
+
+impl Lowering<'_, '_> {
+    pub(super) fn matmul(&mut self, node: &Node, transposed: bool) -> Result<Product> {
+        let left = self.operand(node, 0)?;
+        if let Some(weights) = self.constant(node.inputs[1]) {
+            return self.linear(node, left, &weights, transposed, 1);
+        }
+        let value = self.operand(node, 1)?;
+        let narrow = left.format == Format::Bf16 && value.format == Format::Bf16;
+        let phases = if narrow { COMPUTED_PHASES } else { Fidelity::Full.phases() };
+        self.biased(node, Product::new(node.shape, left, Right::Computed { value, transposed }, phases))
+    }
+
+    pub(super) fn conv(&mut self, node: &Node, conv: Conv) -> Result<Product> {
+        let (left, taps) = (self.operand(node, 0)?, conv.kernel * conv.kernel);
+        let weights = self.constant(node.inputs[1]).expect("a convolution's weight is a constant");
+        let mut product = self.linear(node, left, &weights, true, taps)?;
+        if (conv.kernel, conv.stride, conv.padding) != (1, 1, 0) {
+            let index = |pixel, tap| tapped(conv, pixel, tap).map_or(NO_INDEX, |source| source as u32);
+            product.indices = Some(self.program.index_table(node.shape.rows, taps, index)?);
+        }
+        Ok(product)
+    }
+
+    /// The weights are stored with a row for each tap and channel, each tap starting a tile.
+    fn linear(
+        &mut self,
+        node: &Node,
+        left: Value,
+        weights: &Constant,
+        transposed: bool,
+        taps: usize,
+    ) -> Result<Product> {
+        let fidelity = Fidelity::of(self.program.options.precision, node.accuracy, left.format);
+        let (channels, outputs, format) = (left.shape.cols, node.shape.cols, fidelity.weight_format());
+        let shape = Shape::new(taps * padded(channels), outputs);
+        let (depth_step, output_step) = if transposed { (1, taps * channels) } else { (outputs, 1) };
+        let buffer = self.program.resident.constant(
+            weights,
+            Packing::Weights { fidelity, transposed, taps },
+            format,
+            |values| {
+                let tap_rows =
+                    |tap| (0..padded(channels)).map(move |c| (c < channels).then_some((c * taps + tap) * depth_step));
+                let starts: Vec<_> = (0..taps).flat_map(tap_rows).collect();
+                pack(shape, format, 0.0, |row, col| {
+                    starts[row].map_or(0.0, |start| fidelity.weight(values[start + col * output_step]))
+                })
+            },
+        )?;
+        let right = Right::Weights(self.program.value(shape, format, Home::Resident(buffer)));
+        self.biased(node, Product::new(node.shape, left, right, fidelity.phases()))
+    }
+
+    fn biased(&mut self, node: &Node, mut product: Product) -> Result<Product> {
+        let format = activation_format(node.accuracy);
+        product.bias = node.inputs.get(2).map(|&bias| self.spread(bias, node.shape, format)).transpose()?;
+        Ok(product)
+    }
+}

@@ -1,0 +1,170 @@
+//! A list of kernel launches and the tensors between them, before any has an address.
+
+use std::sync::Arc;
+
+use lensing_abi::Kernel;
+use lensing_abi::kernels::{INDEX_PAGE_BYTES, NO_INDEX, Tensor};
+use lensing_blackhole::format::{Format, TILE_SIDE};
+use lensing_blackhole::grid::Grid;
+use lensing_graph::{Constant, Shape};
+use lensing_runtime::{Buffer, CommandBuffer};
+
+use crate::Options;
+use crate::error::{Error, Result};
+use crate::resident::{Packing, Resident};
+use crate::tiles::{pack, tiles};
+
+/// A matrix on the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value {
+    pub id: usize,
+    pub shape: Shape,
+    pub format: Format,
+}
+
+impl Value {
+    pub fn tile_rows(self) -> usize {
+        tiles(self.shape.rows)
+    }
+
+    pub fn tile_cols(self) -> usize {
+        tiles(self.shape.cols)
+    }
+
+    pub fn tile_bytes(self) -> usize {
+        self.format.tile_bytes()
+    }
+}
+
+/// Who decides where a value lies.
+#[derive(Clone)]
+pub enum Home {
+    /// The plan, for as long as launches need it.
+    Planned,
+    /// The plan, in a buffer of its own that the host can reach.
+    Exposed,
+    /// It is in DRAM already.
+    Resident(Arc<Buffer>),
+}
+
+/// The memory behind a value.
+pub struct Storage {
+    pub label: String,
+    /// In pages.
+    pub extent: Shape,
+    pub page_bytes: usize,
+    pub format: Format,
+    pub home: Home,
+}
+
+/// The descriptor of every value, once the plan is made.
+pub struct Places(pub Vec<Tensor>);
+
+impl Places {
+    pub fn of(&self, value: impl Into<Option<Value>>) -> Tensor {
+        value.into().map_or_else(Tensor::default, |value| self.0[value.id])
+    }
+}
+
+type Encode = Box<dyn Fn(&Places, &mut CommandBuffer)>;
+
+pub struct Launch {
+    /// All that it reads or writes.
+    pub values: Vec<Value>,
+    pub encode: Encode,
+}
+
+pub struct Program<'a> {
+    pub grid: Grid,
+    pub options: Options,
+    pub resident: &'a mut Resident,
+    /// The layer that is being lowered.
+    pub layer: Arc<str>,
+    pub storage: Vec<Storage>,
+    pub launches: Vec<Launch>,
+}
+
+impl Program<'_> {
+    pub fn tiles(&self) -> usize {
+        (self.grid.rows * self.grid.cols) as usize
+    }
+
+    /// What fills the padding of matrices from the host. No result may depend on it.
+    pub fn padding(&self) -> f32 {
+        if self.options.guarded { f32::NAN } else { 0.0 }
+    }
+
+    pub fn unsupported(&self, problem: String) -> Error {
+        Error::Unsupported { layer: self.layer.to_string(), problem }
+    }
+
+    fn push(&mut self, shape: Shape, format: Format, extent: Shape, page_bytes: usize, home: Home) -> Value {
+        self.storage.push(Storage { label: format!("{shape} of {}", self.layer), extent, page_bytes, format, home });
+        Value { id: self.storage.len() - 1, shape, format }
+    }
+
+    pub fn value(&mut self, shape: Shape, format: Format, home: Home) -> Value {
+        self.push(shape, format, Shape::new(tiles(shape.rows), tiles(shape.cols)), format.tile_bytes(), home)
+    }
+
+    /// A value for a launch to write.
+    pub fn result(&mut self, shape: Shape, format: Format) -> Value {
+        self.value(shape, format, Home::Planned)
+    }
+
+    /// Row numbers: `taps` for each of `rows` rows.
+    pub fn indices(&mut self, rows: usize, taps: usize, home: Home) -> Value {
+        self.push(Shape::new(rows, taps), Format::Fp32, Shape::new(tiles(rows), taps), INDEX_PAGE_BYTES as usize, home)
+    }
+
+    /// Constant row numbers, which `index` gives by row and tap.
+    pub fn index_table(&mut self, rows: usize, taps: usize, index: impl Fn(usize, usize) -> u32) -> Result<Value> {
+        let buffer = self.resident.table(&self.layer, INDEX_PAGE_BYTES as usize, &index_pages(rows, taps, index))?;
+        Ok(self.indices(rows, taps, Home::Resident(buffer)))
+    }
+
+    /// A constant with these packed bytes.
+    pub fn packed_table(&mut self, shape: Shape, format: Format, bytes: &[u8]) -> Result<Value> {
+        let buffer = self.resident.table(&self.layer, format.tile_bytes(), bytes)?;
+        Ok(self.value(shape, format, Home::Resident(buffer)))
+    }
+
+    /// A constant whose elements `element` gives by row and column. Its padding is zero.
+    pub fn table(
+        &mut self,
+        shape: Shape,
+        format: Format,
+        element: impl Fn(usize, usize) -> f32 + Sync,
+    ) -> Result<Value> {
+        self.packed_table(shape, format, &pack(shape, format, 0.0, element))
+    }
+
+    /// A constant of the graph, as it is.
+    pub fn constant(&mut self, constant: &Constant, format: Format) -> Result<Value> {
+        let (shape, padding) = (constant.shape(), self.padding());
+        let buffer = self.resident.constant(constant, Packing::Plain(format), format, |values| {
+            pack(shape, format, padding, |row, col| values[row * shape.cols + col])
+        })?;
+        Ok(self.value(shape, format, Home::Resident(buffer)))
+    }
+
+    /// Adds a launch that touches `values`, with the arguments that `arguments` makes once they have places.
+    pub fn launch<K: Kernel>(
+        &mut self,
+        values: impl IntoIterator<Item = impl Into<Option<Value>>>,
+        arguments: impl Fn(&Places) -> K + 'static,
+    ) {
+        let label = format!("{} in {}", K::NAME, self.layer);
+        self.launches.push(Launch {
+            values: values.into_iter().filter_map(Into::into).collect(),
+            encode: Box::new(move |places, commands| commands.push(&label, &arguments(places))),
+        });
+    }
+}
+
+/// The bytes of a table of row numbers: a page for each row of tiles and each tap.
+pub fn index_pages(rows: usize, taps: usize, index: impl Fn(usize, usize) -> u32) -> Vec<u8> {
+    let pages = (0..tiles(rows)).flat_map(|tile| (0..taps).map(move |tap| (tile * TILE_SIDE, tap)));
+    let entries = pages.flat_map(|(top, tap)| (top..top + TILE_SIDE).map(move |row| (row, tap)));
+    entries.flat_map(|(row, tap)| if row < rows { index(row, tap) } else { NO_INDEX }.to_le_bytes()).collect()
+}

@@ -1,0 +1,105 @@
+//! Matrices as the device stores them.
+//!
+//! A matrix is its tiles in row-major order. A tile is two strips of 16 columns, each of 32 rows in order. The
+//! unpacker does not care how 16x16 faces are ordered, and this way a run of tokens is a run of bytes.
+
+use lensing_blackhole::format::{
+    BFP8_GROUP, FACE_SIDE, Format, TILE_SIDE, TILE_VALUES, bf16_from_f32, bf16_to_f32, bfp8_from_f32,
+};
+use lensing_graph::Shape;
+use rayon::prelude::*;
+
+/// The tiles that `length` rows, or columns, take.
+pub fn tiles(length: usize) -> usize {
+    length.div_ceil(TILE_SIDE)
+}
+
+/// `length` with its padding.
+pub fn padded(length: usize) -> usize {
+    length.next_multiple_of(TILE_SIDE)
+}
+
+/// What the last tile has of `length`, or zero if it is full.
+pub fn ragged(length: usize) -> u32 {
+    (length % TILE_SIDE) as u32
+}
+
+/// How many values come before this one in storage.
+pub fn storage_index(shape: Shape, row: usize, col: usize) -> usize {
+    let tile = row / TILE_SIDE * tiles(shape.cols) + col / TILE_SIDE;
+    tile * TILE_VALUES + (col % TILE_SIDE / FACE_SIDE * TILE_SIDE + row % TILE_SIDE) * FACE_SIDE + col % FACE_SIDE
+}
+
+/// The elements of one tile in storage order.
+fn tile<T: Copy>(shape: Shape, index: usize, padding: T, element: &impl Fn(usize, usize) -> T) -> [T; TILE_VALUES] {
+    let (top, left) = (index / tiles(shape.cols) * TILE_SIDE, index % tiles(shape.cols) * TILE_SIDE);
+    let mut values = [padding; TILE_VALUES];
+    for (strip, left) in values.chunks_exact_mut(TILE_VALUES / 2).zip([left, left + FACE_SIDE]) {
+        for (line, row) in strip.chunks_exact_mut(FACE_SIDE).zip(top..shape.rows) {
+            line.iter_mut().zip(left..shape.cols).for_each(|(value, col)| *value = element(row, col));
+        }
+    }
+    values
+}
+
+fn encode(values: &[f32; TILE_VALUES], format: Format, bytes: &mut [u8]) {
+    match format {
+        Format::Fp32 | Format::Tf32 => bytes.copy_from_slice(bytemuck::cast_slice(values)),
+        Format::Bf16 => bytes.copy_from_slice(bytemuck::cast_slice(&values.map(bf16_from_f32))),
+        Format::Bfp8 => {
+            let (exponents, groups) = bytes.split_at_mut(TILE_VALUES / BFP8_GROUP);
+            for ((exponent, group), values) in
+                exponents.iter_mut().zip(groups.as_chunks_mut().0).zip(values.as_chunks().0)
+            {
+                (*exponent, *group) = bfp8_from_f32(values);
+            }
+        }
+    }
+}
+
+fn fill_tiles(shape: Shape, tile_bytes: usize, fill: impl Fn(usize, &mut [u8]) + Sync) -> Vec<u8> {
+    let mut bytes = vec![0; tiles(shape.rows) * tiles(shape.cols) * tile_bytes];
+    bytes.par_chunks_mut(tile_bytes).enumerate().with_min_len(16).for_each(|(index, bytes)| fill(index, bytes));
+    bytes
+}
+
+/// The bytes of the matrix whose elements `element` gives by row and column.
+pub fn pack(shape: Shape, format: Format, padding: f32, element: impl Fn(usize, usize) -> f32 + Sync) -> Vec<u8> {
+    fill_tiles(shape, format.tile_bytes(), |index, bytes| encode(&tile(shape, index, padding, &element), format, bytes))
+}
+
+/// The same for a table of words.
+pub fn pack_words(shape: Shape, padding: u32, element: impl Fn(usize, usize) -> u32 + Sync) -> Vec<u8> {
+    fill_tiles(shape, size_of::<[u32; TILE_VALUES]>(), |index, bytes| {
+        bytes.copy_from_slice(bytemuck::cast_slice(&tile(shape, index, padding, &element)));
+    })
+}
+
+/// The row-major values of a bf16 or fp32 matrix.
+pub fn unpack(shape: Shape, format: Format, bytes: &[u8]) -> Vec<f32> {
+    let mut values = vec![0.0; shape.elements()];
+    values.par_chunks_mut(shape.cols).enumerate().with_min_len(TILE_SIDE).for_each(|(row, values)| {
+        for (col, value) in values.iter_mut().enumerate() {
+            let index = storage_index(shape, row, col);
+            *value = match format {
+                Format::Bf16 => bf16_to_f32(u16::from_le_bytes(bytes.as_chunks().0[index])),
+                _ => f32::from_le_bytes(bytes.as_chunks().0[index]),
+            };
+        }
+    });
+    values
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ragged_matrix_comes_back_and_the_rest_is_padding() {
+        let shape = Shape::new(33, 50);
+        let bytes = pack(shape, Format::Fp32, -1.0, |row, col| (row * shape.cols + col) as f32);
+        assert!(unpack(shape, Format::Fp32, &bytes).into_iter().eq((0..shape.elements()).map(|index| index as f32)));
+        let padding = bytes.as_chunks().0.iter().filter(|&&word| f32::from_le_bytes(word) == -1.0).count();
+        assert_eq!(padding, 4 * TILE_VALUES - shape.elements());
+    }
+}

@@ -1,0 +1,125 @@
+use lensing_graph::{AttentionBias, AttentionOptions, Grid, MASKED, Result, Tensor};
+use lensing_ops::Precision;
+
+use crate::harness::{Bench, Case, random_sizes};
+
+/// Seven-bit queries and weights, and a bf16 result.
+const EXACT: f32 = 8e-3;
+/// Five-bit values.
+const FAST: f32 = 2e-2;
+
+/// Queries and keys in a window, heads and their size.
+type Size = [usize; 4];
+
+fn attend(
+    case: &mut Case,
+    [queries, keys, heads, size]: Size,
+    windows: usize,
+    options: AttentionOptions,
+) -> Result<Tensor> {
+    let q = case.input(windows * queries, heads * size);
+    let (k, v) = (case.input(windows * keys, heads * size), case.input(windows * keys, heads * size));
+    case.g.attention(q, k, v, options.windows(windows))
+}
+
+#[test]
+fn plain_attention() {
+    let mut bench = Bench::new();
+    let sizes = [
+        [32, 32, 1, 32],
+        [1, 1, 2, 64],
+        [201, 33, 8, 32],
+        [1, 576, 2, 32],
+        [197, 197, 3, 64],
+        [40, 100, 2, 72],
+        [70, 70, 1, 128],
+    ];
+    for (precision, tolerance) in [(Precision::Exact, EXACT), (Precision::Fast, FAST)] {
+        bench.precision = precision;
+        for size in sizes.into_iter().chain(random_sizes(15, 4, [150, 250, 3, 100])) {
+            bench.check(size, tolerance, |case| attend(case, size, 1, AttentionOptions::heads(size[2])));
+        }
+    }
+}
+
+#[test]
+fn windows_and_long_shares() {
+    let bench = Bench::new();
+    // The last gives each tile more query tiles than it takes at once, and shares that cross heads.
+    for (size, windows) in [([64, 64, 2, 64], 9), ([49, 49, 2, 32], 4), ([5, 70, 3, 20], 3), ([1120, 40, 8, 32], 5)] {
+        bench.check((size, windows), EXACT, |case| attend(case, size, windows, AttentionOptions::heads(size[2])));
+    }
+}
+
+#[test]
+fn grouped_heads() {
+    Bench::new().check("six on two", EXACT, |case| {
+        let (q, k, v) = (case.input(50, 6 * 32), case.input(70, 2 * 32), case.input(70, 2 * 32));
+        case.g.attention(q, k, v, AttentionOptions::heads(6).kv_heads(2))
+    });
+}
+
+#[test]
+fn masks() {
+    let bench = Bench::new();
+    for (keys, windows, causal) in [(32, 1, true), (130, 1, true), (33, 1, false), (224, 1, false), (45, 3, true)] {
+        bench.check((keys, windows, causal), EXACT, |case| {
+            // Whole chunks of keys are hidden, and the rest get a true bias.
+            let hidden = |key: usize| key % keys > 0 && (key % 3 == 1 || key % keys < keys / 2);
+            let values = case
+                .noise(windows * keys)
+                .into_iter()
+                .enumerate()
+                .map(|(key, bias)| if hidden(key) { MASKED } else { bias });
+            let options = AttentionOptions::heads(2).key_mask(case.input_of(1, windows * keys, values));
+            attend(case, [keys, keys, 2, 64], windows, if causal { options.causal() } else { options })
+        });
+    }
+}
+
+#[test]
+fn biases() {
+    let bench = Bench::new();
+    for (queries, height, width, windows) in [(41, 24, 24, 1), (64, 8, 8, 2), (35, 5, 7, 2)] {
+        let size = [queries, height * width, 2, 32];
+        bench.check(("table", size, windows), EXACT, |case| {
+            let options =
+                AttentionOptions::heads(2).bias(AttentionBias::Table(case.input(2 * queries, height * width)));
+            attend(case, size, windows, if queries == height * width { options.causal() } else { options })
+        });
+        bench.check(("by row and column", size, windows), EXACT, |case| {
+            let (by_row, by_column) =
+                (case.input(windows * queries, 2 * height), case.input(windows * queries, 2 * width));
+            let bias = AttentionBias::RowAndColumn { grid: Grid { height, width }, by_row, by_column };
+            attend(case, size, windows, AttentionOptions::heads(2).bias(bias))
+        });
+    }
+}
+
+/// Trained ViTs have logits in the hundreds, which overflow without a shift and underflow with a careless one.
+#[test]
+fn logits_of_plus_and_minus_400() {
+    let mut bench = Bench::new();
+    for (precision, tolerance) in [(Precision::Exact, EXACT), (Precision::Fast, FAST)] {
+        bench.precision = precision;
+        // Every logit of a row is near 400 or near -400; or a row has both, with the highest in any chunk of keys.
+        for mixed in [false, true] {
+            bench.check(("mixed", mixed), tolerance, |case| {
+                let (queries, keys, size) = (70, 300, 64);
+                let mut with_outlier = |rows: usize, outlier: &dyn Fn(usize) -> f32| {
+                    // The matrix unit rounds each eight products to the largest, so the outlier has a group to itself.
+                    let values = case.noise(rows * size).into_iter().enumerate().map(|(at, noise)| match at % size {
+                        0 => outlier(at / size),
+                        1..8 => 0.0,
+                        _ => noise,
+                    });
+                    case.input_of(rows, size, values)
+                };
+                let q = with_outlier(queries, &|query| if query % 2 == 0 { 64.0 } else { -64.0 });
+                let k = with_outlier(keys, &|key| if mixed && key < 280 { -50.0 } else { 50.0 });
+                let v = case.input(keys, size);
+                case.g.attention(q, k, v, AttentionOptions::heads(1))
+            });
+        }
+    }
+}

@@ -1,0 +1,95 @@
+use lensing_graph::{Binary, Unary};
+
+use crate::harness::{BF16, Bench, random_sizes};
+
+#[test]
+fn unary_functions_in_fp32() {
+    let bench = Bench::new();
+    let cases = [
+        (Unary::Affine { scale: -1.37, offset: 0.211 }, -9.0, 9.0, 1e-7),
+        (Unary::Clamp { min: -0.3, max: 1.7 }, -3.0, 3.0, 0.0),
+        (Unary::Clamp { min: 0.0, max: f32::INFINITY }, -3.0, 3.0, 0.0),
+        (Unary::Clamp { min: f32::NEG_INFINITY, max: -0.5 }, -3.0, 3.0, 0.0),
+        (Unary::Gelu, -6.0, 6.0, 2e-4),
+        (Unary::Gelu, -400.0, 400.0, 1e-6),
+        (Unary::Sigmoid, -12.0, 12.0, 1e-6),
+        (Unary::Sigmoid, -400.0, 400.0, 1e-6),
+        (Unary::Exp, -5.0, 5.0, 3e-6),
+        (Unary::Exp, -400.0, 1.0, 3e-6),
+        (Unary::Log, 1e-3, 2.0, 1e-6),
+        (Unary::Log, 1.0, 1e20, 1e-6),
+        (Unary::SignedLog, -9.0, 9.0, 1e-6),
+        (Unary::Sin, -40.0, 40.0, 3e-6),
+        (Unary::Reciprocal, -50.0, -0.01, 3e-7),
+        (Unary::Rsqrt, 1e-3, 90.0, 3e-7),
+    ];
+    for (function, low, high, tolerance) in cases {
+        bench.check((function, low, high), tolerance, |case| {
+            let x = case.wide_input(45, 70, low, high);
+            case.in_fp32(|case| case.g.unary(function, x))
+        });
+    }
+}
+
+#[test]
+fn unary_functions_in_bf16() {
+    let bench = Bench::new();
+    for [rows, cols] in [[1, 1], [1500, 700]].into_iter().chain(random_sizes(4, 3, [300, 300])) {
+        bench.check((rows, cols), BF16, |case| {
+            let x = case.input(rows, cols);
+            let x = case.g.affine(x, 1.0, 1.0)?;
+            case.g.gelu(x)
+        });
+    }
+}
+
+#[test]
+fn binary_functions_with_every_repetition() {
+    let bench = Bench::new();
+    let (rows, cols) = (70, 45);
+    let shapes = [(rows, cols), (1, cols), (rows, 1), (1, 1)];
+    let pairs = shapes.map(|b| (shapes[0], b)).into_iter().chain([(shapes[1], shapes[0]), (shapes[2], shapes[1])]);
+    for ((a, b), function) in pairs.zip([Binary::Sub, Binary::Add, Binary::Mul].into_iter().cycle()) {
+        for constant in [false, true] {
+            bench.check((a, function, b, constant), BF16, |case| {
+                let (a, b) =
+                    (case.input(a.0, a.1), if constant { case.constant(b.0, b.1) } else { case.input(b.0, b.1) });
+                case.g.binary(function, a, b)
+            });
+        }
+        bench.check((a, function, b, "fp32"), 1e-7, |case| {
+            let (a, b) = (case.wide_input(a.0, a.1, -2.0, 2.0), case.wide_input(b.0, b.1, -2.0, 2.0));
+            case.in_fp32(|case| case.g.binary(function, a, b))
+        });
+    }
+}
+
+#[test]
+fn a_chain_with_more_steps_and_operands_than_one_launch_takes() {
+    let bench = Bench::new();
+    for [rows, cols] in random_sizes(5, 3, [700, 400]) {
+        bench.check((rows, cols), 1e-6, |case| {
+            let mut x = case.wide_input(rows, cols, -1.0, 1.0);
+            for round in 0..7 {
+                let other = if round % 2 == 0 { case.input(rows, cols) } else { case.wide_input(1, cols, 1.0, 2.0) };
+                x = case.in_fp32(|case| {
+                    let x = case.g.clamp(x, -2.0, 2.0)?;
+                    if round % 2 == 0 { case.g.sub(other, x) } else { case.g.mul(x, other) }
+                })?;
+            }
+            Ok(x)
+        });
+    }
+}
+
+#[test]
+fn rope() {
+    let bench = Bench::new();
+    let random = random_sizes(6, 3, [100, 4, 40]).into_iter().map(|[rows, heads, pairs]| [rows, heads, 2 * pairs]);
+    for [rows, heads, size] in [[64, 2, 64], [50, 5, 16], [33, 5, 72]].into_iter().chain(random) {
+        bench.check((rows, heads, size), BF16, |case| {
+            let (x, table) = (case.input(rows, heads * size), case.input(rows, size));
+            case.g.rope(x, table)
+        });
+    }
+}

@@ -1,0 +1,11 @@
+//! A table of cases for every op, run on the device and on the CPU reference.
+//!
+//! The device is the emulator, or what `LENSING_DEVICE` names: `ttsim` or `card`.
+
+mod attention;
+mod captures;
+mod elementwise;
+mod harness;
+mod movement;
+mod norm;
+mod product;

@@ -1,0 +1,132 @@
+use lensing_graph::{Conv, Grid, Result, Tensor};
+use lensing_ops::Precision;
+
+use crate::harness::{Bench, Case, random_sizes};
+
+/// Seven-bit activations, bf16 weights and a bf16 result.
+const EXACT: f32 = 5.5e-3;
+/// Five-bit weights.
+const FAST: f32 = 1.8e-2;
+
+fn linear(case: &mut Case, [rows, depth, cols]: [usize; 3]) -> Result<Tensor> {
+    let (x, weights, bias) = (case.input(rows, depth), case.weights(cols, depth), case.constant(1, cols));
+    let weights = case.g.constant(&weights);
+    case.g.linear(x, weights, Some(bias))
+}
+
+#[test]
+fn linear_layers() {
+    let mut bench = Bench::new();
+    let sizes =
+        [[32, 32, 32], [3, 1, 40], [33, 65, 31], [200, 256, 4], [32, 2100, 400], [4000, 40, 64], [350, 100, 420]];
+    for (precision, tolerance) in [(Precision::Exact, EXACT), (Precision::Fast, FAST)] {
+        bench.precision = precision;
+        for size in sizes.into_iter().chain(random_sizes(1, 6, [400, 300, 450])) {
+            bench.check(size, tolerance, |case| linear(case, size));
+        }
+    }
+}
+
+#[test]
+fn a_product_of_many_blocks_and_slices() {
+    Bench::new().check("with a residual", EXACT, |case| {
+        let (y, residual) = (linear(case, [2500, 200, 2400])?, case.input(2500, 2400));
+        case.g.add(y, residual)
+    });
+}
+
+#[test]
+fn products_of_two_computed_operands() {
+    let bench = Bench::new();
+    for [rows, depth, cols] in [[49, 576, 64], [100, 33, 1]].into_iter().chain(random_sizes(2, 4, [300, 200, 300])) {
+        for transposed in [false, true] {
+            bench.check((rows, depth, cols, transposed), 2.5e-3, |case| {
+                let a = case.input(rows, depth);
+                let b = if transposed { case.input(cols, depth) } else { case.input(depth, cols) };
+                let bias = case.input(1, cols);
+                case.g.product(a, b, Some(bias), transposed)
+            });
+        }
+    }
+}
+
+#[test]
+fn weights_that_are_not_transposed() {
+    Bench::new().check("matmul", EXACT, |case| {
+        let (a, b) = (case.input(70, 50), case.constant(50, 90));
+        case.g.matmul(a, b)
+    });
+}
+
+#[test]
+fn an_fp32_scope_keeps_ten_bits_even_when_fast() {
+    let mut bench = Bench::new();
+    bench.precision = Precision::Fast;
+    bench.check("fp32", 1e-3, |case| {
+        let (x, weights, shift) =
+            (case.wide_input(40, 70, -1.0, 1.0), case.weights(4, 70), case.wide_input(40, 4, 0.0, 1.0));
+        case.in_fp32(|case| {
+            let weights = case.g.constant(&weights);
+            let y = case.g.linear(x, weights, None)?;
+            case.g.add(y, shift)
+        })
+    });
+}
+
+#[test]
+fn epilogues() {
+    type Epilogue = fn(&mut Case, Tensor) -> Result<Tensor>;
+    let epilogues: [(&str, Epilogue); 6] = [
+        ("gelu", |case, y| case.g.gelu(y)),
+        ("relu", |case, y| case.g.relu(y)),
+        ("residual", |case, y| {
+            let residual = case.input(y.rows(), y.cols());
+            case.g.add(residual, y)
+        }),
+        ("subtracted after an activation", |case, y| {
+            let (y, other) = (case.g.gelu(y)?, case.input(y.rows(), y.cols()));
+            case.g.sub(other, y)
+        }),
+        ("layer scale and residual", |case, y| {
+            let (scale, residual) = (case.constant(1, y.cols()), case.input(y.rows(), y.cols()));
+            let y = case.g.mul(y, scale)?;
+            case.g.add(y, residual)
+        }),
+        ("rope", |case, y| {
+            let table = case.constant(y.rows(), 64);
+            case.g.rope(y, table)
+        }),
+    ];
+    let bench = Bench::new();
+    for (name, epilogue) in epilogues {
+        for size in [[75, 90, 192], [40, 1500, 1280]] {
+            bench.check((name, size), EXACT, |case| linear(case, size).and_then(|y| epilogue(case, y)));
+        }
+    }
+}
+
+#[test]
+fn convolutions() {
+    let mut bench = Bench::new();
+    // Height, width, input and output channels, kernel, stride, padding.
+    let fixed = [
+        [24, 24, 64, 64, 3, 1, 1],
+        [7, 9, 5, 33, 3, 1, 1],
+        [12, 12, 40, 8, 1, 1, 0],
+        [14, 21, 3, 48, 7, 7, 0],
+        [70, 70, 32, 32, 3, 2, 1],
+    ];
+    let random = random_sizes(3, 4, [20, 20, 70, 70, 3, 2, 2])
+        .into_iter()
+        .map(|[h, w, i, o, k, s, p]| [h + 2, w + 2, i, o, k, s, p - 1]);
+    for (index, size) in fixed.into_iter().chain(random).enumerate() {
+        let [height, width, inputs, outputs, kernel, stride, padding] = size;
+        let tolerance;
+        (bench.precision, tolerance) = if index % 3 == 1 { (Precision::Fast, FAST) } else { (Precision::Exact, EXACT) };
+        bench.check(size, tolerance, |case| {
+            let (x, bias) = (case.input(height * width, inputs), case.constant(1, outputs));
+            let weights = case.weights(outputs, inputs * kernel * kernel);
+            case.g.conv(x, &weights, Some(bias), Conv { grid: Grid { height, width }, kernel, stride, padding })
+        });
+    }
+}
