@@ -18,8 +18,8 @@ const FLOOR: i32 = 39;
 const EMPTY: i32 = FLOOR - 1;
 /// Against this exponent or more, a group that was raised to [`FLOOR`] rounds to zero either way.
 const LOWEST: i32 = FLOOR + 30;
-/// Up to this exponent nothing overflows.
-const HIGHEST: i32 = 235;
+/// Up to this exponent nothing overflows. Like the last three, it is for phase 0 and falls with the others.
+const HIGHEST: i32 = 240;
 /// Turns an exponent field into that of the group's starting accumulator, in the top half of an fp32.
 const ACCUMULATOR: i32 = 13 << 7 | 0x40;
 /// Scaling a 12-bit product by this moves it off a tie, away from zero, and changes no other rounding.
@@ -217,7 +217,7 @@ fn multiply_two_rows(
     let lowest = _mm256_min_epi32(_mm256_min_epi32(tops[0], tops[1]), _mm256_min_epi32(tops[2], tops[3]));
     let highest = _mm256_max_epi32(_mm256_max_epi32(tops[0], tops[1]), _mm256_max_epi32(tops[2], tops[3]));
     let below = _mm256_sub_epi32(lowest, _mm256_set1_epi32((LOWEST - places) << 23));
-    let above = _mm256_sub_epi32(_mm256_set1_epi32(HIGHEST << 23), highest);
+    let above = _mm256_sub_epi32(_mm256_set1_epi32((HIGHEST - places) << 23), highest);
     if _mm256_movemask_ps(cast(_mm256_or_si256(below, above))) != 0 && !only_zeros_are_out(cast(tops), dst, places) {
         return false;
     }
@@ -247,7 +247,7 @@ fn only_zeros_are_out(tops: [u32; 32], dst: &[Row; 2], places: i32) -> bool {
     let mut fine = true;
     for (top, &old) in tops.into_iter().zip(dst.as_flattened()) {
         let zeros = (exponent(top) == EMPTY - places) & (old & EXPONENT == 0);
-        fine &= zeros | ((exponent(top) >= LOWEST - places) & (exponent(top) <= HIGHEST));
+        fine &= zeros | ((exponent(top) >= LOWEST - places) & (exponent(top) <= HIGHEST - places));
     }
     fine
 }

@@ -8,6 +8,8 @@ mod avx2;
 pub mod convert;
 mod mad;
 pub mod matrix;
+#[cfg(test)]
+mod tests;
 pub mod vector;
 
 use std::ops::Range;

@@ -1,0 +1,182 @@
+//! Cases for the matrix unit.
+
+use lensing_blackhole::config::*;
+use lensing_blackhole::format::Format::{self, Bf16, Bfp8, Fp32, Tf32};
+use lensing_blackhole::memory_map::Core;
+
+use crate::operands::Values::{AnyBits, Edges, Exponents, Sparse, Ties};
+use crate::operands::{ORDINARY, Random, Values};
+use crate::program::{Program, SRCA, SRCB, op};
+use crate::rig::Case;
+
+/// For SrcA, SrcB and Dst.
+const MIXES: [(&str, [Values; 3]); 11] = [
+    ("ordinary", [ORDINARY; 3]),
+    ("ties", [Ties; 3]),
+    ("sparse", [Sparse; 3]),
+    ("large_dst", [ORDINARY, ORDINARY, Exponents(125, 160)]),
+    ("masked_dst", [ORDINARY, ORDINARY, Exponents(220, 230)]),
+    ("softmax", [ORDINARY, Exponents(1, 127), Sparse]),
+    ("small", [Exponents(70, 100), Exponents(70, 100), Exponents(20, 80)]),
+    ("underflow", [Exponents(55, 70), Exponents(55, 70), Exponents(0, 12)]),
+    ("overflow", [Exponents(170, 192), Exponents(170, 190), Exponents(225, 255)]),
+    ("edges", [Edges; 3]),
+    ("any_bits", [AnyBits; 3]),
+];
+/// For SrcA and SrcB.
+const FORMATS: [[Format; 2]; 5] = [[Bf16, Bf16], [Fp32, Fp32], [Bfp8, Bf16], [Bf16, Bfp8], [Fp32, Bfp8]];
+const NEXT_PHASE: u32 = 1;
+
+/// For each pair of formats: fills SrcA, SrcB and a tile of Dst, and lets `compute` work on them.
+fn with_operands(name: &str, [a, b, dst]: [Values; 3], mut compute: impl FnMut(&mut Program)) -> Case {
+    let (mut case, mut random, mut program) = (Case::new(name), Random::new(name), Program::with_units());
+    let next_phase = ADDR_MOD_DST_SEC0_FidelityIncr;
+    program.configure_thread(next_phase.word + NEXT_PHASE as usize, next_phase.with(1));
+    for formats in FORMATS {
+        program.load_dst(0, case.place(&random.tile(dst, Fp32)));
+        program.unpack(SRCA, case.place(&random.tile(a, formats[0])), formats[0]);
+        program.unpack(SRCB, case.place(&random.tile(b, formats[1])), formats[1]);
+        compute(&mut program);
+        program.tensix(op!(SETRWC, clear_ab_vld: 3, bit_mask: 0xF));
+    }
+    case.on(Core::T0, program)
+}
+
+fn multiply(program: &mut Program) {
+    for _phase in 0..4 {
+        for step in 0..32 {
+            program
+                .tensix(op!(MVMUL, dst: (step + step / 8) % 8 * 8, addr_mode: if step == 31 { NEXT_PHASE } else { 0 }));
+            program.tensix(op!(INCRWC, rwc_b: 8, rwc_a: if step % 8 == 7 { 8 } else { 0 }));
+            program.tensix(op!(INCRWC, rwc_a: if step % 8 == 7 { 8 } else { 0 }));
+        }
+        program.report_dst(0, 64);
+    }
+}
+
+/// Runs `word` on the eight blocks of a tile.
+fn over_tile(program: &mut Program, word: u32, last_modifier: u32) {
+    for block in 0..8 {
+        program.tensix(word | op!(ELWADD, dst: 8 * block, addr_mode: last_modifier * (block / 7)) & 0xFF_FFFF);
+        program.tensix(op!(INCRWC, rwc_a: 8, rwc_b: 8));
+    }
+    program.report_dst(0, 64);
+}
+
+fn add_and_subtract(program: &mut Program) {
+    for instr_mod19 in 0..4 {
+        over_tile(program, op!(ELWADD, instr_mod19, dest_accum_en: 1 - instr_mod19 / 2), 0);
+        over_tile(program, op!(ELWSUB, instr_mod19, dest_accum_en: 1 - instr_mod19 % 2), 0);
+    }
+}
+
+fn multiply_elements(program: &mut Program) {
+    for instr_mod19 in [0, 0, 0, 0, 1, 2, 3, 1] {
+        over_tile(program, op!(ELWMUL, instr_mod19), NEXT_PHASE);
+    }
+}
+
+/// Every conversion into SrcA, seen through `MOVA2D`.
+fn moves() -> Case {
+    let (mut case, mut random, mut program) = (Case::new("move"), Random::new("move"), Program::with_units());
+    program.configure_thread(DISABLE_IMPLIED_SRCA_FMT_Base.word, 1);
+    program.configure(ALU_FORMAT_SPEC_REG0_SrcA, Tf32 as u32);
+    for formats in [(Bf16, Bf16), (Bfp8, Bfp8), (Fp32, Tf32), (Fp32, Bf16)] {
+        for (values, flag) in [(AnyBits, 0), (Edges, 0), (AnyBits, 1), (Edges, 1)] {
+            program.configure(THCON_SEC0_REG2_Haloize_mode, flag);
+            program.configure(ALU_ACC_CTRL_Zero_Flag_disabled_src, flag);
+            program.aim(SRCA, case.place(&random.tile(values, formats.0)), formats, None);
+            program.unpacr(SRCA, 0, 1);
+            (0..8).for_each(|block| program.tensix(op!(MOVA2D, instr_mod: 2, src: 8 * block, dst: 56 - 8 * block)));
+            program.tensix(op!(CLEARDVALID, cleardvalid: 1));
+            program.report_dst(0, 64);
+        }
+    }
+    case.on(Core::T0, program)
+}
+
+/// Random steps of the row counters, each followed by a product that shows where they stand.
+fn row_counters(name: &str) -> Case {
+    let mut random = Random::new(name);
+    with_operands(name, [ORDINARY; 3], |program| {
+        for section in 0..MATH_ADDRESS_MODIFIERS {
+            let steps = random.word() & 0x3838 | random.pick(&[0, 0, 0x40, 0x80, 0x4000, 0x8040]);
+            program.configure_thread(ADDR_MOD_AB_SEC0_SrcAIncr.word + section, steps);
+            let steps = random.word() & 0x63F8 | random.pick(&[0, 0, 0x400, 0x800, 0x1000, 0x8000]);
+            program.configure_thread(ADDR_MOD_DST_SEC0_DestIncr.word + section, steps);
+        }
+        for _ in 0..100 {
+            let [rwc_a, rwc_b, rwc_d] = [(); 3].map(|()| 8 * random.below(2));
+            let bit_mask = random.below(16);
+            program.tensix(match random.below(4) {
+                0 => op!(SETRWC, rwc_a, rwc_b, rwc_d, bit_mask, rwc_cr: bit_mask & random.below(8)),
+                1 => op!(INCRWC, rwc_a, rwc_b, rwc_d, rwc_cr: 4 * random.below(2)),
+                _ => op!(NOP),
+            });
+            program.tensix(op!(ELWMUL, addr_mode: random.below(8)));
+        }
+        program.report_dst(0, 512);
+    })
+}
+
+fn zeroing() -> Case {
+    let (mut case, mut random, mut program) = (Case::new("zero"), Random::new("zero"), Program::with_units());
+    let tile = case.place(&random.tile(ORDINARY, Fp32));
+    let face = op!(ZEROACC, clear_mode: 1, use_32_bit_mode: 1, dst: 5);
+    let half = |dst| op!(ZEROACC, clear_mode: 2, use_32_bit_mode: 1, dst);
+    for (word, offset, absolute) in [
+        (op!(ZEROACC, dst: 3), 258, 0),
+        (face, 0, 0),
+        (face, 256, 0),
+        (face, 512, 0),
+        (face, 512, 1),
+        (half(0), 0, 0),
+        (half(1), 0, 0),
+    ] {
+        (0..8).for_each(|slot| program.load_dst(64 * slot, tile));
+        program.configure(DEST_ACCESS_CFG_zeroacc_absolute_tile_mode, absolute);
+        program.configure_thread(DEST_TARGET_REG_CFG_MATH_Offset.word, offset);
+        program.tensix(word);
+        program.settle();
+        // A store to half the columns shows what a zeroed row still holds.
+        program.tensix(op!(SFPSTORE, lreg_ind: 10, dest_reg_addr: 84));
+        program.report_dst(0, 512);
+    }
+    case.on(Core::T0, program)
+}
+
+/// Filled banks, banks that are kept, and formats that the configuration overrides.
+fn banks() -> Case {
+    let (mut case, mut random, mut program) = (Case::new("banks"), Random::new("banks"), Program::with_units());
+    let mut unpack =
+        |program: &mut Program, unpacker| program.unpack(unpacker, case.place(&random.tile(ORDINARY, Fp32)), Fp32);
+    for (filled, src_clr_val_ctrl, stall_clr_cntrl) in [(SRCB, 0, 0), (SRCA, 0, 1), (SRCA, 1, 0)] {
+        unpack(&mut program, 1 - filled);
+        program.tensix(
+            op!(UNPACR_NOP, unpacker_select: filled, src_clr_val_ctrl, stall_clr_cntrl, set_dvalid: 1, unpack_pop: 1),
+        );
+        program.tensix(op!(ELWADD, clear_dvalid: 3));
+        program.report_dst(0, 8);
+    }
+    [SRCA, SRCA, SRCB, SRCB].into_iter().for_each(|unpacker| unpack(&mut program, unpacker));
+    program.configure_thread(CLR_DVALID_SrcA_Disable.word, 3);
+    for (step, clear_dvalid) in (0..).zip([1, 2, 3, 1, 0]) {
+        program.configure_thread(DISABLE_IMPLIED_SRCA_FMT_Base.word, step & 1);
+        program.configure_thread(DISABLE_IMPLIED_SRCB_FMT_Base.word, step >> 1 & 1);
+        program.tensix(op!(ELWSUB, dst: 8));
+        program.configure_thread(ADDR_MOD_DST_SEC0_FidelityIncr.word + 1, ADDR_MOD_DST_SEC0_FidelityIncr.with(1));
+        (0..4).for_each(|phase| program.tensix(op!(MVMUL, addr_mode: 1, clear_dvalid: clear_dvalid * (phase / 3))));
+        program.report_dst(0, 16);
+    }
+    case.on(Core::T0, program)
+}
+
+pub fn cases() -> Vec<Case> {
+    let mut cases = vec![moves(), zeroing(), banks(), row_counters("row_counters")];
+    for (name, mix) in MIXES {
+        cases.push(with_operands(&format!("multiply/{name}"), mix, multiply));
+        cases.push(with_operands(&format!("add/{name}"), mix, add_and_subtract));
+        cases.push(with_operands(&format!("multiply_elements/{name}"), mix, multiply_elements));
+    }
+    cases
+}
