@@ -111,7 +111,7 @@ fn decode(word: u32) -> Decoded {
     let no_result = |kind, immediate| Decoded { kind, rd: DISCARD, immediate, ..registers };
     let basic = [Add, Sll, Slt, Sltu, Xor, Srl, Or, And][funct3];
     match bits(0, 7) {
-        opcode if opcode & 3 != 3 => no_sources(Tensix, word.rotate_right(2)),
+        opcode if opcode & 3 != 3 => Decoded { rd: DISCARD, ..no_sources(Tensix, word.rotate_right(2)) },
         0x37 => no_sources(Add, word & 0xFFFF_F000),
         0x17 => no_sources(Auipc, word & 0xFFFF_F000),
         0x6F => no_sources(Jal, sign(20) | bits(12, 8) << 12 | bits(20, 1) << 11 | bits(21, 10) << 1),
