@@ -24,6 +24,7 @@ pub enum Format {
 
 impl Format {
     /// The format with this code.
+    #[inline]
     pub const fn from_code(code: u32) -> Option<Self> {
         match code {
             0 => Some(Self::Fp32),
@@ -35,6 +36,7 @@ impl Format {
     }
 
     /// Bytes of one value in L1, without its shared exponent.
+    #[inline]
     pub const fn value_bytes(self) -> usize {
         match self {
             Self::Fp32 | Self::Tf32 => 4,

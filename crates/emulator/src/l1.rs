@@ -14,7 +14,7 @@ use crate::garbage;
 use crate::workers::{Queue, Workers};
 
 pub const BYTES: usize = L1_BYTES as usize;
-const LINE_BYTES: usize = 64;
+const LINE_BYTES: usize = 256;
 const LINES: usize = BYTES / LINE_BYTES;
 /// A batch is large enough to be worth a trip between threads, and small enough to share out.
 const BATCH_OPS: usize = 512;
@@ -84,6 +84,8 @@ pub struct L1 {
     /// The batch being filled.
     ops: Vec<Op>,
     submitted: u64,
+    /// No pack has ever written below this.
+    lowest_packed: usize,
 }
 
 #[inline(always)]
@@ -94,7 +96,7 @@ fn lines(span: &Range<usize>) -> Range<usize> {
 impl L1 {
     pub fn new() -> Self {
         let (memory, stamps) = (Arc::new(bytemuck::zeroed_box()), bytemuck::zeroed_box());
-        Self { memory, stamps, queue: Arc::default(), ops: Vec::new(), submitted: 0 }
+        Self { memory, stamps, queue: Arc::default(), ops: Vec::new(), submitted: 0, lowest_packed: BYTES }
     }
 
     /// The bytes from `address`, if they all lie in L1.
@@ -112,6 +114,17 @@ impl L1 {
         }
         // SAFETY: no unfinished batch writes this line.
         u32::from_le_bytes(unsafe { self.memory.slice(start..start + 4).cast::<[u8; 4]>().read() })
+    }
+
+    /// The same for an instruction, which spares the look at its stamp and so may be zero in place of garbage.
+    #[inline(always)]
+    pub fn instruction(&mut self, pc: u32, workers: &mut Workers) -> u32 {
+        let span = pc as usize..pc as usize + 4;
+        if span.end > self.lowest_packed {
+            return self.word(pc, workers);
+        }
+        // SAFETY: no batch writes below `lowest_packed`.
+        u32::from_le_bytes(unsafe { self.memory.slice(span).cast::<[u8; 4]>().read() })
     }
 
     #[inline]
@@ -155,8 +168,11 @@ impl L1 {
         workers.finish(&self.queue, self.submitted.saturating_sub(MAX_UNFINISHED_BATCHES));
     }
 
-    #[inline]
+    #[inline(always)]
     fn reserve(&mut self, span: Range<usize>, write: bool) {
+        if write {
+            self.lowest_packed = self.lowest_packed.min(span.start);
+        }
         let stamp = QUEUED | (self.submitted + 1) as Stamp;
         if self.stamps[lines(&span)].iter().fold(false, |any, line| any | (line.written == UNTOUCHED)) {
             self.fill_untouched(lines(&span));

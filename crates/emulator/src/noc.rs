@@ -163,8 +163,8 @@ impl Network {
         self.packets.peek().map_or(NEVER, |packet| packet.time)
     }
 
-    pub fn arrived_by(&mut self, time: u64) -> Option<Packet> {
-        if self.next_arrival() <= time { self.packets.pop() } else { None }
+    pub fn arrived_before(&mut self, time: u64) -> Option<Packet> {
+        if self.next_arrival() < time { self.packets.pop() } else { None }
     }
 
     /// Sends the reply to `packet`, if it wants one.

@@ -1,21 +1,20 @@
 //! Raising faults.
 
-use std::fmt;
-
 use crate::pci::Fault;
 
 pub type Result<T = ()> = std::result::Result<T, Fault>;
 
 #[cold]
 #[inline(never)]
-pub fn fault(reason: fmt::Arguments) -> Fault {
-    Fault(reason.to_string())
+pub fn raise(reason: impl FnOnce() -> String) -> Fault {
+    Fault(reason())
 }
 
 /// Returns a fault with this message.
 macro_rules! refuse {
     ($($reason:tt)*) => {
-        return Err($crate::refusal::fault(format_args!($($reason)*)))
+        // The closure takes copies, which lets the caller keep the originals in registers.
+        return Err($crate::refusal::raise(move || format!($($reason)*)))
     };
 }
 

@@ -2,8 +2,10 @@
 //!
 //! They are plausible, from the ISA documentation and from others' measurements. None is calibrated against a card.
 
-/// How far tiles run between two deliveries of NoC traffic. A busy core may learn of an arrival this much too late.
-pub const WINDOW: u64 = 128;
+use std::num::NonZero;
+
+/// The default for [`Options::window`](crate::chip::Options::window).
+pub const WINDOW: NonZero<u64> = NonZero::new(2048).unwrap();
 
 /// The RISC-V cores, beyond one cycle an instruction.
 pub mod core {

@@ -38,6 +38,7 @@ pub enum Unit {
 
 impl Unit {
     /// The bits of `stall_res` that hold this unit's instructions back.
+    #[inline]
     pub const fn blocked_by(self) -> u32 {
         match self {
             Self::Expander => 0,
@@ -171,9 +172,12 @@ macro_rules! instructions {
             /// Where the instruction executes.
             #[inline]
             pub const fn unit(self) -> Unit {
-                match self {
-                    $(Self::$name => Unit::$unit),*
-                }
+                const BY_BYTE: [Unit; 256] = {
+                    let mut table = [Unit::Expander; 256];
+                    $(table[$opcode] = Unit::$unit;)*
+                    table
+                };
+                (&BY_BYTE)[self as usize]
             }
         }
 

@@ -16,16 +16,20 @@ use crate::noc::{Arrival, Endpoint, Network, Packet, Rectangle};
 use crate::pci::{Bar, Fault, HostMemory, PciDevice};
 use crate::refusal::{Result, refuse, require};
 use crate::riscv::DecodeCache;
+use crate::tensix::VectorCache;
 use crate::tile::{Shared, Tile};
 use crate::timing::WINDOW;
 use crate::workers::Workers;
 use link::Link;
 
-/// What to emulate, and with what. Only `grid` can change a result or a cycle count.
+/// What to emulate, and with what. The last two fields change neither a result nor a cycle count.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// The usable Tensix tiles: at most [`Grid::FULL`].
     pub grid: Grid,
+    /// Cycles that tiles run between two deliveries of NoC traffic. A busy tile may misplace an arrival by this
+    /// much, so a short window predicts time better, and a long one is faster.
+    pub window: NonZero<u64>,
     /// Host threads that do arithmetic, counting the caller's.
     pub threads: usize,
     /// Whether to use AVX2 and FMA on a host that has them.
@@ -38,7 +42,7 @@ impl Default for Options {
         /// The event loop cannot keep more than about this many busy.
         const MOST_THREADS: usize = 8;
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
-        Self { grid: Grid::P150, threads, vectorised: true }
+        Self { grid: Grid::P150, window: WINDOW, threads, vectorised: true }
     }
 }
 
@@ -46,6 +50,7 @@ impl Default for Options {
 pub struct Chip {
     grid: Grid,
     now: u64,
+    window: u64,
     tiles: Vec<Tile>,
     /// When each tile next has something to do.
     due: Vec<u64>,
@@ -61,14 +66,20 @@ pub struct Chip {
 
 impl Chip {
     /// A chip just out of reset.
-    pub fn new(Options { grid, threads, vectorised }: Options) -> Self {
+    pub fn new(Options { grid, window, threads, vectorised }: Options) -> Self {
         let workers = Workers::new(threads, vectorised);
         Self {
             grid,
             now: 0,
+            window: window.get(),
             tiles: (0..grid.tiles()).map(|index| Tile::new(grid.node(index))).collect(),
             due: vec![NEVER; grid.tiles() as usize],
-            shared: Shared { network: Network::new(grid), workers, decoded: DecodeCache::new() },
+            shared: Shared {
+                network: Network::new(grid),
+                workers,
+                decoded: DecodeCache::new(),
+                vector_cache: VectorCache::new(),
+            },
             dram: std::array::from_fn(|_| dram::Bank::new()),
             link: Link::new(),
             payload: vec![0; MAX_BYTES as usize],
@@ -77,27 +88,29 @@ impl Chip {
         }
     }
 
-    /// Tiles run on their own for a window of time, and then what the NoC has brought meanwhile is delivered.
+    /// Tiles run alone to the end of a window. What the NoC brought meanwhile is then delivered, and the cores that
+    /// this wakes run from the time of its arrival, until nothing is left to do within the window.
     fn run_until(&mut self, end: u64) -> Result {
         self.wrote_to_host = false;
         loop {
             let next = self.due.iter().copied().fold(self.shared.network.next_arrival(), u64::min);
-            self.now = next.clamp(self.now, end);
-            while let Some(packet) = self.shared.network.arrived_by(self.now) {
-                let sender = self.tiles[packet.sender].bus.node;
-                let located =
-                    |Fault(reason)| Fault(format!("tile {sender}, a request on NoC {}: {reason}", packet.noc));
-                self.deliver(&packet).map_err(located)?;
+            if next >= self.now {
+                if self.now == end || self.wrote_to_host {
+                    return Ok(());
+                }
+                self.now = end.min(next.saturating_add(self.window));
             }
-            if self.now == end || self.wrote_to_host {
-                return Ok(());
-            }
-            self.now = end.min(self.now + WINDOW);
             for (tile, due) in self.tiles.iter_mut().zip(&mut self.due) {
                 if *due < self.now {
                     tile.run(self.now, &mut self.shared)?;
                     *due = tile.bus.agenda.earliest();
                 }
+            }
+            while let Some(packet) = self.shared.network.arrived_before(self.now) {
+                let sender = self.tiles[packet.sender].bus.node;
+                let located =
+                    |Fault(reason)| Fault(format!("tile {sender}, a request on NoC {}: {reason}", packet.noc));
+                self.deliver(&packet).map_err(located)?;
             }
         }
     }

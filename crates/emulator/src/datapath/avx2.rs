@@ -8,7 +8,7 @@ use std::arch::x86_64::*;
 use bytemuck::{Zeroable, cast, cast_ref};
 
 use super::matrix::{self, GROUP, Operands};
-use super::{BLOCK_ROWS, Bank, Datapath, EXPONENT, Op, Reserved, Row, SIGN, SRC_ROWS, Src, exponent};
+use super::{BLOCK_ROWS, Bank, Datapath, EXPONENT, Op, Reserved, Row, SIGN, SRC_ROWS, Src};
 
 /// Stands for the exponent of a zero: far enough down to lose against any product of two numbers.
 const NO_EXPONENT: i16 = -2000;
@@ -49,6 +49,7 @@ pub struct Multiplier {
     prepared: [Prepared; 2],
     /// For each block of SrcB, face of SrcA and output: both groups' starting accumulators in phase 0.
     accumulators: [[[__m256i; 2]; BLOCK_ROWS]; 32],
+    stages: Stages,
     has_accumulators: u32,
 }
 
@@ -85,7 +86,7 @@ impl Multiplier {
         let [a, b] = &self.prepared;
         let (face, block) = (usize::from(operands.row[0]) / 16 % 4, usize::from(operands.row[1]) / BLOCK_ROWS % 8);
         if (a.huge_faces >> face | b.huge_faces >> (block / 2)) & 1 != 0 {
-            return multiply_exactly(src, operands, 0, dst);
+            return multiply_exactly(src, operands, u8::MAX, dst);
         }
 
         let pair = block * 4 + face;
@@ -98,12 +99,19 @@ impl Multiplier {
         }
         let right = &a.parts[part[0]].as_chunks::<16>().0[face];
         let left = &b.parts[part[1]].as_chunks::<BLOCK_ROWS>().0[block];
-        for (index, dst) in dst.as_chunks_mut::<2>().0.iter_mut().enumerate() {
-            let (left, accumulators) = (&left.as_chunks().0[index], &accumulators.as_chunks().0[index]);
-            if !multiply_two_rows(left, right, accumulators, operands.places(), dst) {
-                multiply_exactly(src, operands, 2 * index, dst);
-            }
+        let places = operands.places();
+        let in_range = self.stages.sum_groups(left, right, accumulators, places, dst);
+        let refused = if in_range { 0 } else { self.stages.rows_out_of_range(dst, places) };
+        self.stages.align(dst);
+        if refused == 0 {
+            return self.stages.round(dst);
         }
+        let mut rounded = [[0; 16]; BLOCK_ROWS];
+        self.stages.round(&mut rounded);
+        for row in (0..BLOCK_ROWS).filter(|row| refused >> row & 1 == 0) {
+            dst[row] = rounded[row];
+        }
+        multiply_exactly(src, operands, refused, dst);
     }
 }
 
@@ -167,12 +175,15 @@ impl Prepared {
     }
 }
 
+/// Does the rows whose bits are set in `rows`.
 #[cold]
 #[inline(never)]
 #[target_feature(enable = "avx2,fma")]
-fn multiply_exactly(src: &Src, operands: Operands, first: usize, dst: &mut [Row]) {
-    for (row, dst) in (first..).zip(dst) {
-        matrix::multiply_row(src, operands, row, dst);
+fn multiply_exactly(src: &Src, operands: Operands, rows: u8, dst: &mut [Row; BLOCK_ROWS]) {
+    for (row, dst) in dst.iter_mut().enumerate() {
+        if rows >> row & 1 != 0 {
+            matrix::multiply_row(src, operands, row, dst);
+        }
     }
 }
 
@@ -193,78 +204,111 @@ fn search_exponents(a: &[[__m256i; 2]; GROUP], b: &[[i32; GROUP]; BLOCK_ROWS], o
     }
 }
 
-/// Adds `left` times `right` to `dst`; or leaves it alone and returns false, if an exponent is out of range.
-#[inline]
-#[target_feature(enable = "avx2,fma")]
-fn multiply_two_rows(
-    left: &[[f32; 16]; 2],
-    right: &[[f32; 16]; 16],
-    accumulators: &[[__m256i; 2]; 2],
-    places: i32,
-    dst: &mut [Row; 2],
-) -> bool {
-    let splat = |bits: u32| _mm256_set1_epi32(bits as i32);
-    let old: [__m256i; 4] = cast(*dst);
-    let mut starts = [[_mm256_setzero_ps(); 2]; 4];
-    let mut tops = old;
-    for (i, &both) in accumulators.as_flattened().iter().enumerate() {
-        let both = _mm256_sub_epi16(both, _mm256_set1_epi16((places << 7) as i16));
-        let (first, second) = (_mm256_slli_epi32::<16>(both), _mm256_and_si256(both, splat(0xFFFF_0000)));
-        starts[i] = cast([first, second]);
-        let of_groups = _mm256_sub_epi32(_mm256_max_epi32(first, second), _mm256_set1_epi32(ACCUMULATOR << 16));
-        tops[i] = _mm256_max_epi32(of_groups, _mm256_and_si256(old[i], splat(EXPONENT)));
-    }
-    let lowest = _mm256_min_epi32(_mm256_min_epi32(tops[0], tops[1]), _mm256_min_epi32(tops[2], tops[3]));
-    let highest = _mm256_max_epi32(_mm256_max_epi32(tops[0], tops[1]), _mm256_max_epi32(tops[2], tops[3]));
-    let below = _mm256_sub_epi32(lowest, _mm256_set1_epi32((LOWEST - places) << 23));
-    let above = _mm256_sub_epi32(_mm256_set1_epi32((HIGHEST - places) << 23), highest);
-    if _mm256_movemask_ps(cast(_mm256_or_si256(below, above))) != 0 && !only_zeros_are_out(cast(tops), dst, places) {
-        return false;
-    }
+/// Host vectors in a block of Dst.
+const VECTORS: usize = 2 * BLOCK_ROWS;
 
-    let mut sums = starts;
-    for k in 0..GROUP {
-        for group in 0..2 {
-            let right: [__m256; 2] = cast(right[group * GROUP + k]);
-            for (i, sums) in sums.iter_mut().enumerate() {
-                sums[group] =
-                    _mm256_fmadd_ps(_mm256_set1_ps(left[i / 2][group * GROUP + k]), right[i % 2], sums[group]);
+/// A block on its way through the steps. Each step takes the whole block, which keeps chains of dependence short.
+#[derive(Zeroable)]
+struct Stages {
+    group_sums: [[__m256; VECTORS]; 2],
+    /// The largest exponent among the groups and Dst, in place in an fp32. A *unit* is 2^-23 times it.
+    tops: [__m256i; VECTORS],
+    /// The result in units.
+    totals: [__m256i; VECTORS],
+}
+
+impl Stages {
+    /// Returns whether every exponent is in range.
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    fn sum_groups(
+        &mut self,
+        left: &[[f32; 16]; BLOCK_ROWS],
+        right: &[[f32; 16]; 16],
+        accumulators: &[[__m256i; 2]; BLOCK_ROWS],
+        places: i32,
+        dst: &[Row; BLOCK_ROWS],
+    ) -> bool {
+        let splat = |bits: u32| _mm256_set1_epi32(bits as i32);
+        let (old, accumulators): (&[__m256i; VECTORS], &[__m256i; VECTORS]) = (cast_ref(dst), cast_ref(accumulators));
+        let (mut lowest, mut highest) = (splat(EXPONENT), splat(0));
+        for (i, &both) in accumulators.iter().enumerate() {
+            let both = _mm256_sub_epi16(both, _mm256_set1_epi16((places << 7) as i16));
+            let (first, second) = (_mm256_slli_epi32::<16>(both), _mm256_and_si256(both, splat(0xFFFF_0000)));
+            (self.group_sums[0][i], self.group_sums[1][i]) = (cast(first), cast(second));
+            let of_groups = _mm256_sub_epi32(_mm256_max_epi32(first, second), _mm256_set1_epi32(ACCUMULATOR << 16));
+            self.tops[i] = _mm256_max_epi32(of_groups, _mm256_and_si256(old[i], splat(EXPONENT)));
+            (lowest, highest) = (_mm256_min_epi32(lowest, self.tops[i]), _mm256_max_epi32(highest, self.tops[i]));
+        }
+        for (group, right) in right.as_chunks::<GROUP>().0.iter().enumerate() {
+            for (starts, left) in self.group_sums[group].as_chunks_mut().0.iter_mut().zip(left.as_chunks().0) {
+                sum_four_rows(left, group, right, starts);
             }
         }
+        let below = _mm256_sub_epi32(lowest, _mm256_set1_epi32((LOWEST - places) << 23));
+        let above = _mm256_sub_epi32(_mm256_set1_epi32((HIGHEST - places) << 23), highest);
+        _mm256_movemask_ps(cast(_mm256_or_si256(below, above))) == 0
     }
-    let mut new = old;
-    for i in 0..4 {
-        let groups = [_mm256_sub_ps(sums[i][0], starts[i][0]), _mm256_sub_ps(sums[i][1], starts[i][1])];
-        new[i] = accumulate(groups, cast(old[i]), tops[i]);
+
+    /// A bit for each row with an exponent out of range, other than for outputs that are nothing but zeros.
+    #[inline(never)]
+    #[target_feature(enable = "avx2,fma")]
+    fn rows_out_of_range(&self, dst: &[Row; BLOCK_ROWS], places: i32) -> u8 {
+        let at = |exponent: i32| _mm256_set1_epi32(exponent << 23);
+        let mut rows = 0;
+        for (i, (&top, &old)) in self.tops.iter().zip(cast_ref::<_, [__m256i; VECTORS]>(dst)).enumerate() {
+            let old_is_zero = _mm256_cmpeq_epi32(_mm256_and_si256(old, at(255)), at(0));
+            let zeros = _mm256_and_si256(_mm256_cmpeq_epi32(top, at(EMPTY - places)), old_is_zero);
+            let below = _mm256_andnot_si256(zeros, _mm256_cmpgt_epi32(at(LOWEST - places), top));
+            let out = _mm256_or_si256(below, _mm256_cmpgt_epi32(top, at(HIGHEST - places)));
+            rows |= u8::from(_mm256_movemask_epi8(out) != 0) << (i / 2);
+        }
+        rows
     }
-    *dst = cast(new);
-    true
+
+    /// Rounds the groups' sums and Dst to whole units, and adds them.
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    fn align(&mut self, dst: &[Row; BLOCK_ROWS]) {
+        for (i, &old) in cast_ref::<_, [__m256; VECTORS]>(dst).iter().enumerate() {
+            let per_unit: __m256 = cast(_mm256_sub_epi32(_mm256_set1_epi32((277u32 << 23) as i32), self.tops[i]));
+            let ties_up =
+                |sum| _mm256_cvtps_epi32(_mm256_floor_ps(_mm256_fmadd_ps(sum, per_unit, _mm256_set1_ps(0.5))));
+            let nearly_half = _mm256_or_ps(_mm256_and_ps(old, cast([SIGN; 8])), _mm256_set1_ps(0.5f32.next_down()));
+            let ties_away = _mm256_cvttps_epi32(_mm256_fmadd_ps(old, per_unit, nearly_half));
+            let groups = _mm256_add_epi32(ties_up(self.group_sums[0][i]), ties_up(self.group_sums[1][i]));
+            self.totals[i] = _mm256_add_epi32(groups, ties_away);
+        }
+    }
+
+    /// The conversion to fp32 sends ties to even. A quarter of a unit, added only beyond 2^23, sends them away instead.
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    fn round(&self, dst: &mut [Row; BLOCK_ROWS]) {
+        for ((new, &total), &top) in
+            dst.as_flattened_mut().as_chunks_mut::<8>().0.iter_mut().zip(&self.totals).zip(&self.tops)
+        {
+            let large = _mm256_mulhrs_epi16(total, _mm256_set1_epi32(128 << 16));
+            let quarters =
+                _mm256_add_epi32(_mm256_slli_epi32::<2>(total), _mm256_sign_epi32(_mm256_set1_epi32(1), large));
+            let quarter: __m256 = cast(_mm256_sub_epi32(top, _mm256_set1_epi32(25 << 23)));
+            *new = cast(_mm256_mul_ps(_mm256_cvtepi32_ps(quarters), quarter));
+        }
+    }
 }
 
-/// Whether every output with an exponent out of range is nothing but zeros, which come out right.
-#[inline]
-fn only_zeros_are_out(tops: [u32; 32], dst: &[Row; 2], places: i32) -> bool {
-    let mut fine = true;
-    for (top, &old) in tops.into_iter().zip(dst.as_flattened()) {
-        let zeros = (exponent(top) == EMPTY - places) & (old & EXPONENT == 0);
-        fine &= zeros | ((exponent(top) >= LOWEST - places) & (exponent(top) <= HIGHEST - places));
-    }
-    fine
-}
-
-/// Adds the groups' sums to Dst in units of 2^-23 times the exponent in `top`.
-#[inline]
+/// Replaces the starting accumulators of one group, for four rows, with the group's sums.
+#[inline(never)]
 #[target_feature(enable = "avx2,fma")]
-fn accumulate(groups: [__m256; 2], old: __m256, top: __m256i) -> __m256i {
-    let per_unit: __m256 = cast(_mm256_sub_epi32(_mm256_set1_epi32((277u32 << 23) as i32), top));
-    let ties_up = |sum| _mm256_cvtps_epi32(_mm256_floor_ps(_mm256_fmadd_ps(sum, per_unit, _mm256_set1_ps(0.5))));
-    let nearly_half = _mm256_or_ps(_mm256_and_ps(old, cast([SIGN; 8])), _mm256_set1_ps(0.5f32.next_down()));
-    let ties_away = _mm256_cvttps_epi32(_mm256_fmadd_ps(old, per_unit, nearly_half));
-    let sum = _mm256_add_epi32(_mm256_add_epi32(ties_up(groups[0]), ties_up(groups[1])), ties_away);
-
-    // The conversion sends ties to even. A quarter of a unit, added only to sums beyond 2^23, sends them away instead.
-    let large = _mm256_mulhrs_epi16(sum, _mm256_set1_epi32(128 << 16));
-    let quarters = _mm256_add_epi32(_mm256_slli_epi32::<2>(sum), _mm256_sign_epi32(_mm256_set1_epi32(1), large));
-    let quarter: __m256 = cast(_mm256_sub_epi32(top, _mm256_set1_epi32(25 << 23)));
-    cast(_mm256_mul_ps(_mm256_cvtepi32_ps(quarters), quarter))
+fn sum_four_rows(left: &[[f32; 16]; 4], group: usize, right: &[[f32; 16]; GROUP], starts: &mut [__m256; 8]) {
+    let mut sums = *starts;
+    for (k, right) in right.iter().enumerate() {
+        let right: [__m256; 2] = cast(*right);
+        for (i, sum) in sums.iter_mut().enumerate() {
+            *sum = _mm256_fmadd_ps(_mm256_set1_ps(left[i / 2][group % 2 * GROUP + k]), right[i % 2], *sum);
+        }
+    }
+    for (start, sum) in starts.iter_mut().zip(sums) {
+        *start = _mm256_sub_ps(sum, *start);
+    }
 }

@@ -106,40 +106,31 @@ impl Pack {
     }
 
     #[inline(always)]
-    pub(super) fn run(&self, dst: &Dst, mut span: &mut [u8]) {
+    pub(super) fn run(&self, dst: &Dst, span: &mut [u8]) {
+        let (mut rows, mut count) = ([[0; 16]; 4], 0);
         for offset in 0..4 {
-            if self.row_mask & 1 << offset == 0 {
-                continue;
+            rows[count] = *dst.read((usize::from(self.row) + offset) % DST_ROWS);
+            count += usize::from(self.row_mask >> offset & 1);
+        }
+        let values = rows.as_flattened_mut();
+        self.convert(values);
+        if self.to_bf16 {
+            for (bytes, &value) in span.as_chunks_mut().0.iter_mut().zip(&*values) {
+                let old = u32::from(u16::from_le_bytes(*bytes)) << 16;
+                *bytes = ((if self.accumulate { add_bf16(old, value) } else { value } >> 16) as u16).to_le_bytes();
             }
-            let mut row = self.convert(*dst.read((usize::from(self.row) + offset) % DST_ROWS));
-            if self.to_bf16 {
-                let (bytes, rest) = span.split_first_chunk_mut::<32>().expect("the span covers each row");
-                let mut halves: [u16; 16] = bytemuck::cast(*bytes);
-                if self.accumulate {
-                    for (value, old) in row.iter_mut().zip(halves) {
-                        *value = add_bf16(u32::from(old) << 16, *value);
-                    }
-                }
-                for (half, value) in halves.iter_mut().zip(row) {
-                    *half = (value >> 16) as u16;
-                }
-                (*bytes, span) = (bytemuck::cast(halves), rest);
-            } else {
-                let (bytes, rest) = span.split_first_chunk_mut::<64>().expect("the span covers each row");
-                if self.accumulate {
-                    for (value, old) in row.iter_mut().zip(bytemuck::cast::<_, Row>(*bytes)) {
-                        *value = add_fp32(old, *value);
-                    }
-                }
-                (*bytes, span) = (bytemuck::cast(row), rest);
+        } else {
+            for (bytes, &value) in span.as_chunks_mut().0.iter_mut().zip(&*values) {
+                *bytes =
+                    if self.accumulate { add_fp32(u32::from_le_bytes(*bytes), value) } else { value }.to_le_bytes();
             }
         }
     }
 
     #[inline(always)]
-    fn convert(&self, mut row: Row) -> Row {
+    fn convert(&self, values: &mut [u32]) {
         if self.to_bf16 {
-            for value in &mut row {
+            for value in &mut *values {
                 // NaN becomes infinity, and ties go away from zero.
                 let magnitude = ((*value & !SIGN).min(EXPONENT) + 0x8000) & BF16_BITS;
                 *value = if magnitude & EXPONENT == 0 { 0 } else { *value & SIGN | magnitude };
@@ -147,7 +138,7 @@ impl Pack {
         }
         if self.relu != Relu::Off {
             let threshold = i32::from(self.relu_threshold) << 16;
-            for value in &mut row {
+            for value in &mut *values {
                 let positive = (*value as i32).max(0);
                 *value = match self.relu {
                     Relu::Capped if positive & TF32_BITS as i32 > threshold => threshold,
@@ -157,11 +148,10 @@ impl Pack {
             }
         }
         if self.column_mask != u16::MAX {
-            for (column, value) in row.iter_mut().enumerate() {
-                *value *= u32::from(self.column_mask >> column & 1);
+            for (place, value) in values.iter_mut().enumerate() {
+                *value *= u32::from(self.column_mask >> (place % 16) & 1);
             }
         }
-        row
     }
 }
 

@@ -9,6 +9,7 @@ pub(super) const GROUP: usize = 8;
 
 /// What a matrix instruction works on. The arrays are for SrcA and SrcB.
 #[derive(Clone, Copy)]
+#[repr(C, align(4))]
 pub struct Operands {
     pub bank: [u8; 2],
     pub row: [u8; 2],

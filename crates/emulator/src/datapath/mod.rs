@@ -69,6 +69,7 @@ pub struct Bank {
 
 /// The arithmetic of one instruction.
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub enum Op {
     Unpack(Unpack),
     Fill { bank: Bank, value: u32 },

@@ -21,14 +21,12 @@ pub const FLAG_STACK_DEPTH: usize = 8;
 
 /// What an op computes from its operands `a`, `b` and `c`.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8, align(4))]
 pub enum Function {
-    /// From Dst. The address is four times the row's quarter, plus two for the odd columns.
-    Load {
-        address: u16,
-    },
-    /// `c` to Dst.
+    /// From Dst. The immediate is the first of four rows, plus two for the odd columns.
+    Load,
+    /// `c` to Dst, likewise.
     Store {
-        address: u16,
         flush_denormals: bool,
     },
     MultiplyAdd {
@@ -192,7 +190,7 @@ impl VectorUnit {
         self.registers[usize::from(IMMEDIATE)] = [op.immediate; LANES];
         let (b, c) = (&self.registers[usize::from(op.b)], &self.registers[usize::from(op.c)]);
         let result = match op.function {
-            Function::Load { address } => load(dst, address),
+            Function::Load => load(dst, op.immediate),
             Function::MultiplyAdd { negate_product, negate_addend } => {
                 let a = &self.registers[usize::from(op.a)];
                 let a = lanes!(i => a[i] ^ mask(negate_product) & SIGN);
@@ -238,9 +236,9 @@ impl VectorUnit {
         let (b, c) = (self.registers[usize::from(op.b)], self.registers[usize::from(op.c)]);
         let mut enabled = self.enabled();
         match op.function {
-            Function::Store { address, flush_denormals } => {
+            Function::Store { flush_denormals } => {
                 let values = if flush_denormals { lanes!(i => flush_denormal(c[i])) } else { c };
-                store(dst, address, &values, &enabled);
+                store(dst, op.immediate, &values, &enabled);
             }
             Function::CopyAll => self.registers[usize::from(op.destination)] = c,
             Function::SetConstant => self.registers[usize::from(op.destination)] = lanes!(i => c[i % ROW_LANES]),
@@ -280,12 +278,12 @@ impl VectorUnit {
 
 /// The first of the four rows at `address`, and how far up each pair of columns the addressed one lies, in bits.
 #[inline(always)]
-fn locate(address: u16) -> (usize, u32) {
-    ((usize::from(address) % DST_ROWS) & !3, u32::from(address & 2) * 16)
+fn locate(address: u32) -> (usize, u32) {
+    ((address as usize % DST_ROWS) & !3, (address & 2) * 16)
 }
 
 #[inline(always)]
-fn load(dst: &Dst, address: u16) -> Lanes {
+fn load(dst: &Dst, address: u32) -> Lanes {
     let (first, shift) = locate(address);
     let rows = [*dst.read(first), *dst.read(first + 1), *dst.read(first + 2), *dst.read(first + 3)];
     let pairs: [u64; LANES] = bytemuck::cast(rows);
@@ -293,7 +291,7 @@ fn load(dst: &Dst, address: u16) -> Lanes {
 }
 
 #[inline(always)]
-fn store(dst: &mut Dst, address: u16, values: &Lanes, enabled: &Lanes) {
+fn store(dst: &mut Dst, address: u32, values: &Lanes, enabled: &Lanes) {
     let (first, shift) = locate(address);
     for (row, (values, enabled)) in (first..).zip(values.as_chunks::<ROW_LANES>().0.iter().zip(enabled.as_chunks().0)) {
         if *enabled != [0; ROW_LANES] {

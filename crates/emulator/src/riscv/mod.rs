@@ -70,7 +70,7 @@ impl Core {
             let pc = self.pc;
             require!(pc < L1_BYTES && pc.is_multiple_of(4), "instructions must be aligned words of L1");
             let Decoded { kind, rd, rs1, rs2, immediate, .. } =
-                shared.decoded.get(pc, bus.l1.word(pc, &mut shared.workers));
+                shared.decoded.get(pc, bus.l1.instruction(pc, &mut shared.workers));
             let uses_load = (rs1 == self.loading.0) | (rs2 == self.loading.0);
             self.time = self.time.max(if uses_load { self.loading.1 } else { 0 });
             let (a, second) = (self.x[usize::from(rs1) % 64], self.x[usize::from(rs2) % 64]);

@@ -31,6 +31,11 @@ impl Expander {
     }
 
     #[inline(always)]
+    pub fn peek_second(&self) -> Option<u32> {
+        self.output.get(self.issued + 1).copied()
+    }
+
+    #[inline(always)]
     pub fn advance(&mut self) {
         self.issued += 1;
     }

@@ -12,7 +12,7 @@ use crate::refusal::{Result, refuse, require};
 use crate::timing::tensix::{ACCUMULATION_INTERVAL, BANK_RELEASE, MATRIX_LATENCY};
 
 impl Tensix {
-    #[inline(always)]
+    /// All but `MVMUL`.
     pub(super) fn matrix(
         &mut self,
         index: usize,
@@ -21,7 +21,6 @@ impl Tensix {
         outside: &mut Surroundings,
     ) -> Result<Issue> {
         match opcode {
-            Opcode::MVMUL => return self.multiply(index, MVMUL::decode(word), outside),
             Opcode::ELWADD => return self.elementwise(index, Operator::Add, ELWADD::decode(word), outside),
             Opcode::ELWSUB => return self.elementwise(index, Operator::Subtract, ELWADD::decode(word), outside),
             Opcode::ELWMUL => return self.elementwise(index, Operator::Multiply, ELWADD::decode(word), outside),
@@ -41,15 +40,26 @@ impl Tensix {
         Ok(Issue::Done)
     }
 
-    #[inline(always)]
-    fn multiply(&mut self, index: usize, fields: MVMUL, outside: &mut Surroundings) -> Result<Issue> {
-        require!(fields.instr_mod19 == 0);
+    /// Issues an `MVMUL`, and those straight after it that have the same banks and configuration.
+    #[inline(never)]
+    pub(super) fn multiply(&mut self, index: usize, mut word: u32, outside: &mut Surroundings) -> Result<Issue> {
         let Some(ready) = self.sources_ready([true; 2]) else { return Ok(Issue::Blocked) };
-        self.require_plain_arithmetic(index)?;
-        let operands = self.start(index, fields.dst, ready)?;
-        require!(operands.row[0] % 16 == 0, "row {} of SrcA does not start a face", operands.row[0]);
-        outside.queue(Op::Multiply(operands));
-        self.finish(index, fields.addr_mode, fields.clear_dvalid, outside)
+        let sources = self.sources(index)?;
+        loop {
+            let fields = MVMUL::decode(word);
+            require!(fields.instr_mod19 == 0);
+            let operands = self.start(index, sources, fields.dst, ready)?;
+            let row = operands.row[0];
+            require!(row.is_multiple_of(16), "row {row} of SrcA does not start a face");
+            outside.queue(Op::Multiply(operands));
+            self.finish(index, fields.addr_mode, fields.clear_dvalid, outside)?;
+            let thread = &mut self.threads[index];
+            match thread.expander.peek_second() {
+                Some(next) if fields.clear_dvalid == 0 && Opcode::of(next) == Some(Opcode::MVMUL) => word = next,
+                _ => return Ok(Issue::Done),
+            }
+            thread.retire();
+        }
     }
 
     fn elementwise(
@@ -60,8 +70,7 @@ impl Tensix {
         outside: &mut Surroundings,
     ) -> Result<Issue> {
         let Some(ready) = self.sources_ready([true; 2]) else { return Ok(Issue::Blocked) };
-        self.require_plain_arithmetic(index)?;
-        let operands = self.start(index, fields.dst, ready)?;
+        let operands = self.start(index, self.sources(index)?, fields.dst, ready)?;
         let multiplies = operator == Operator::Multiply;
         require!(!multiplies || fields.dest_accum_en == 0, "it always accumulates, and dest_accum_en must be 0");
         require!(multiplies || operands.phase == 0, "the fidelity phase is {}, and must be 0", operands.phase);
@@ -117,14 +126,16 @@ impl Tensix {
         if clear_mode < 2 { self.threads[index].modify_rows(addr_mode, true) } else { Ok(()) }
     }
 
+    /// The operands' banks and formats, if the configuration asks for arithmetic that is modelled.
     #[inline(always)]
-    fn require_plain_arithmetic(&self, index: usize) -> Result {
+    fn sources(&self, index: usize) -> Result<Operands> {
         let config = self.config.of(&self.threads[index]);
         require!(config.is_set(ALU_ACC_CTRL_Fp32_enabled), "16-bit Dst is not modelled");
         require!(
             !config.is_set(ALU_FORMAT_SPEC_REG_SrcA_override) && !config.is_set(ALU_ACC_CTRL_Zero_Flag_disabled_src)
         );
-        Ok(())
+        let bank = [self.src[0].matrix_bank, self.src[1].matrix_bank];
+        Ok(Operands { bank, tf32: [self.is_tf32(index, 0), self.is_tf32(index, 1)], row: [0; 2], dst_row: 0, phase: 0 })
     }
 
     /// Whether the matrix unit takes a register's values for tf32. It reads the other formats alike, as bf16.
@@ -155,18 +166,12 @@ impl Tensix {
     }
 
     #[inline(always)]
-    fn start(&mut self, index: usize, offset: u32, ready: u64) -> Result<Operands> {
+    fn start(&mut self, index: usize, sources: Operands, offset: u32, ready: u64) -> Result<Operands> {
         let dst_row = self.start_block(index, offset, ready)?;
         let rows = &self.threads[index].rows;
         let (a, b) = (rows.src[0].value as u8, rows.src[1].value as u8);
         require!((a | b).is_multiple_of(8), "rows {a} of SrcA and {b} of SrcB do not both start a block of eight");
-        Ok(Operands {
-            bank: [self.src[0].matrix_bank, self.src[1].matrix_bank],
-            row: [a, b],
-            tf32: [self.is_tf32(index, 0), self.is_tf32(index, 1)],
-            dst_row,
-            phase: rows.phase as u8,
-        })
+        Ok(Operands { row: [a, b], dst_row, phase: rows.phase as u8, ..sources })
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@ mod registers;
 mod sync;
 mod unpack;
 mod vector;
+mod vector_decode;
 
 use std::collections::VecDeque;
 
@@ -30,6 +31,7 @@ use counters::{AddressCounters, RowCounters};
 use expander::Expander;
 use registers::{DstUse, Src};
 use sync::{Gate, Semaphore};
+pub use vector_decode::VectorCache;
 
 const GPRS: usize = 64;
 
@@ -39,6 +41,7 @@ pub struct Surroundings<'a> {
     pub l1: &'a mut L1,
     pub streams: &'a mut Streams,
     pub workers: &'a mut Workers,
+    pub vector_cache: &'a mut VectorCache,
 }
 
 impl Surroundings<'_> {
@@ -101,6 +104,14 @@ struct Thread {
     /// For the two unpackers and the packer.
     addresses: [AddressCounters; 3],
     gprs: [u32; GPRS],
+}
+
+impl Thread {
+    #[inline(always)]
+    fn retire(&mut self) {
+        self.expander.advance();
+        self.time += 1;
+    }
 }
 
 pub struct Tensix {
@@ -208,11 +219,8 @@ impl Tensix {
             };
             let issue = self.issue(index, word, outside);
             let thread = &mut self.threads[index];
-            match issue.map_err(|fault| locate(fault, index, thread.pc, word))? {
-                Issue::Done => {
-                    thread.expander.advance();
-                    thread.time += 1;
-                }
+            match issue.map_err(|fault| locate(fault, index, thread.pc, thread.expander.peek().unwrap_or(word)))? {
+                Issue::Done => thread.retire(),
                 Issue::Early => return Ok(thread.time),
                 Issue::Blocked => {
                     self.blocked |= 1 << index;
@@ -229,6 +237,19 @@ impl Tensix {
             return Ok(Issue::Blocked);
         }
         let unit = opcode.unit();
+        // Nearly all instructions are one of these, which the host predicts better than a jump through a table.
+        if opcode == Opcode::MVMUL {
+            self.multiply(index, word, outside)
+        } else if unit == Unit::Vector {
+            self.vector(index, opcode, word, outside)
+        } else {
+            self.issue_rarer(index, opcode, word, outside)
+        }
+    }
+
+    #[inline(never)]
+    fn issue_rarer(&mut self, index: usize, opcode: Opcode, word: u32, outside: &mut Surroundings) -> Result<Issue> {
+        let unit = opcode.unit();
         // A store by the thread's own core overtakes queued instructions, so the core must not lag behind.
         let reads_config = matches!(unit, Unit::Unpacker | Unit::Packer);
         if reads_config && outside.agenda.is_behind(feeding_core(index), self.threads[index].time) {
@@ -236,7 +257,7 @@ impl Tensix {
         }
         match unit {
             Unit::Matrix => self.matrix(index, opcode, word, outside),
-            Unit::Vector => self.vector(index, opcode, word, outside),
+            Unit::Vector => unreachable!("`issue` takes these"),
             Unit::Unpacker if opcode == Opcode::UNPACR => self.unpack(index, isa::UNPACR::decode(word), outside),
             Unit::Unpacker => self.fill(index, isa::UNPACR_NOP::decode(word), outside),
             Unit::Packer => self.pack(index, isa::PACR::decode(word), outside),

@@ -11,7 +11,7 @@ use crate::noc::Network;
 use crate::pci::Fault;
 use crate::refusal::Result;
 use crate::riscv::{Core, DecodeCache};
-use crate::tensix::Surroundings;
+use crate::tensix::{Surroundings, VectorCache};
 use crate::workers::Workers;
 use bus::Bus;
 
@@ -20,6 +20,7 @@ pub struct Shared {
     pub network: Network,
     pub workers: Workers,
     pub decoded: DecodeCache,
+    pub vector_cache: VectorCache,
 }
 
 pub struct Tile {
@@ -48,7 +49,13 @@ impl Tile {
                     tensix.run(
                         agent - CORES,
                         time,
-                        &mut Surroundings { agenda, l1, streams, workers: &mut shared.workers },
+                        &mut Surroundings {
+                            agenda,
+                            l1,
+                            streams,
+                            workers: &mut shared.workers,
+                            vector_cache: &mut shared.vector_cache,
+                        },
                     )
                 }
             };

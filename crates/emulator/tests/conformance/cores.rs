@@ -3,7 +3,7 @@
 use lensing_blackhole::memory_map::{CSR_FEATURES, Core, FEATURE_NO_DATA_CACHE, FEATURE_NO_FUSION, LOCAL_RAM};
 
 use crate::operands::Random;
-use crate::program::{Program, branch, i_type, jal, r_type, s_type};
+use crate::program::{ADDRESS, Program, branch, i_type, jal, op, r_type, s_type};
 use crate::rig::Case;
 
 /// Runs `body` with many pairs of operands in x1 and x2, and reports x3.
@@ -48,8 +48,18 @@ fn jumps(program: &mut Program, random: &mut Random) {
     [0, 1, 4, 5, 6].into_iter().for_each(|register| program.report(register));
 }
 
+/// Inline Tensix instructions have bits where others name registers, and must leave those alone.
+fn inline_tensix() -> Case {
+    let (mut random, mut program) = (Random::new("inline"), Program::new());
+    (1..ADDRESS).for_each(|register| program.constant(register, random.word()));
+    (0..300).for_each(|_| program.tensix(op!(SFPLOADI, imm16: random.word())));
+    (0..ADDRESS).for_each(|register| program.report(register));
+    Case::new("riscv/inline_tensix").on(Core::T0, program)
+}
+
 pub fn cases() -> Vec<Case> {
-    let mut cases = vec![memory("l1", 0xF_0000), memory("local_ram", LOCAL_RAM), over_pairs("jumps", jumps)];
+    let mut cases =
+        vec![memory("l1", 0xF_0000), memory("local_ram", LOCAL_RAM), over_pairs("jumps", jumps), inline_tensix()];
     // By funct7, with a name or a dash for each funct3.
     for (funct7, names) in [
         (0x00, "add sll slt sltu xor srl or and"),
