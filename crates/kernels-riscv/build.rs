@@ -5,10 +5,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    for name in ["CFLAGS", "TARGET_CFLAGS"] {
-        // SAFETY: no other thread exists yet. These flags are meant for the host's compiler, but `cc` would pass them on.
-        unsafe { env::remove_var(name) };
-    }
     let folder = |name| PathBuf::from(env::var_os(name).expect("cargo sets it"));
     match lensing_toolchain::build(&folder("CARGO_MANIFEST_DIR").join("c"), &folder("OUT_DIR")) {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,7 +1,9 @@
 //! The kernels and their arguments. Kernel `name` is the function `name_kernel` in `c/kernels/name.c`.
 
 pub mod attention;
+pub mod custom;
 pub mod gather;
+pub mod index;
 pub mod map;
 pub mod matmul;
 pub mod norm;
@@ -9,9 +11,10 @@ pub mod relay;
 pub mod shuffle;
 pub mod steps;
 pub mod tiles;
+pub mod top_k;
 
 kernels! {
-    modules: [tiles, steps, gather, relay, matmul, attention, norm, map, shuffle];
+    modules: [tiles, steps, gather, relay, matmul, attention, norm, map, shuffle, index, top_k, custom];
     relay: RelayArgs,
     matmul: MatmulArgs,
     attention: AttentionArgs,
@@ -19,4 +22,7 @@ kernels! {
     map: MapArgs,
     gather: GatherArgs,
     shuffle: ShuffleArgs,
+    index: IndexArgs,
+    top_k: TopKArgs,
+    custom: CustomArgs,
 }

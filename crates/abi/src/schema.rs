@@ -101,6 +101,11 @@ macro_rules! shared_item {
         impl $name {
             $($(#[$variant_doc])* pub const $variant: Self = Self($value);)*
             const ITEM: $crate::schema::Item = $crate::schema::Item::Enum(&[$((stringify!($variant), $value)),*]);
+
+            /// The variant's name.
+            pub fn name(self) -> &'static str {
+                [$((stringify!($variant), $value)),*].into_iter().find(|&(_, value)| value == self.0).map_or("?", |found| found.0)
+            }
         }
 
         impl $crate::schema::Shared for $name {

@@ -1,6 +1,6 @@
 //! What a device offers to a model: capturing a graph once, and running the capture.
 
-use crate::{Error, Graph, Matrix, Op, Result, Shape};
+use crate::{Error, Graph, Matrix, Op, Plan, Result, Shape};
 
 /// Whether a capture computes and returns its graph's named stages. No bit of an output depends on this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +25,9 @@ pub trait Backend: Send + Sync {
 
 /// A graph made ready to run. It keeps alive all that it needs of its backend.
 pub trait Capture: Send {
+    /// What it runs, and where its tensors lie.
+    fn plan(&self) -> Plan;
+
     /// What [`Signature::new`] gave for the captured graph.
     #[doc(hidden)]
     fn signature(&self) -> &Signature;

@@ -111,7 +111,7 @@ impl Graph {
         self.add_node(Op::Conv(conv), [x, weight].into_iter().chain(bias).collect(), shape)
     }
 
-    /// `function` of each element.
+    #[doc(hidden)]
     pub fn unary(&mut self, function: Unary, x: Tensor) -> Result<Tensor> {
         if let Unary::Clamp { min, max } = function {
             self.require(min <= max, || format!("cannot clamp between {min} and {max}"))?;
@@ -259,11 +259,23 @@ impl Graph {
         self.gather_rows(x, (start..start + count).map(|row| row as u32).collect::<Vec<_>>())
     }
 
-    /// The rows of `x` that an [`index_input`](Graph::index_input) lists.
+    /// The rows of `x` that `indices` lists: an [`index_input`](Graph::index_input), or a tensor of whole numbers in
+    /// row-major order, such as [`Graph::top_k`] gives. A number that is no row's gives a row of zeros.
     pub fn take_rows(&mut self, x: Tensor, indices: Tensor) -> Result<Tensor> {
         let limit = self.index_limit(indices).unwrap_or(0);
         self.require(limit <= x.rows(), || format!("indices below {limit} cannot choose from {}", x.shape()))?;
-        self.add_node(Op::TakeRows, vec![x, indices], Shape::new(indices.rows(), x.cols()))
+        self.add_node(Op::TakeRows, vec![x, indices], Shape::new(indices.shape().elements(), x.cols()))
+    }
+
+    /// A matrix of `shape` with the listed elements of `x`, both counted in row-major order. Slow on a device.
+    pub fn gather_elements(&mut self, x: Tensor, shape: Shape, elements: impl Into<Arc<[u32]>>) -> Result<Tensor> {
+        let elements = elements.into();
+        let last = elements.iter().copied().max().unwrap_or(0);
+        self.require((last as usize) < x.shape().elements(), || format!("{} has no element {last}", x.shape()))?;
+        self.require(elements.len() == shape.elements(), || {
+            format!("{} elements do not fill {shape}", elements.len())
+        })?;
+        self.add_node(Op::GatherElements(elements), vec![x], shape)
     }
 
     /// `count` columns of `x`, from `start` on.

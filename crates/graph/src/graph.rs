@@ -151,8 +151,8 @@ impl Graph {
             let node = self.nodes.get(x.index).filter(|node| node.shape == x.shape);
             self.require(node.is_some(), || format!("the operand {} belongs to another graph", x.shape))?;
             self.require(x.shape.elements() > 0, || format!("the operand {} is empty", x.shape))?;
-            let wants_indices = matches!(op, Op::TakeRows) && place == 1;
-            self.require(self.index_limit(*x).is_some() == wants_indices, || {
+            let takes_indices = matches!(op, Op::TakeRows) && place == 1;
+            self.require(takes_indices || self.index_limit(*x).is_none(), || {
                 "an index input can only choose the rows of take_rows".into()
             })?;
         }

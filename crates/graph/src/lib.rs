@@ -22,23 +22,34 @@ mod backend;
 mod builder;
 mod checkpoint;
 mod cpu;
+mod custom;
 mod error;
+mod functions;
 mod graph;
 mod handle;
 pub mod layers;
 mod matrix;
 mod op;
+mod plan;
+mod positions;
+mod sampling;
+mod upsampling;
 mod weights;
 
 pub use backend::{Backend, Capture, Input, Outputs, Progress, Stages};
 pub use builder::{AttentionBias, AttentionOptions};
 pub use checkpoint::{Checkpoint, StoredTensor};
 pub use cpu::Cpu;
+pub use custom::CustomOp;
 pub use error::{Error, Result};
+pub use functions::TopK;
 pub use graph::{Graph, Tensor};
 pub use handle::{Constant, State};
 pub use matrix::Matrix;
-pub use op::{Accuracy, Axis, Conv, Grid, MASKED, NO_ROW, Shape, Unary};
+pub use op::{Accuracy, Axis, Conv, Grid, MASKED, NO_ROW, Shape};
+pub use plan::{Plan, PlannedOp};
+pub use positions::{rope_1d, rope_2d, rope_table};
+pub use sampling::Corners;
 pub use weights::Weights;
 
 // What a backend needs and a model does not. None of it is a stable interface.
@@ -46,5 +57,5 @@ pub use weights::Weights;
 pub use {
     backend::{CheckedInputs, Signature},
     handle::WeakHandle,
-    op::{Attention, Bias, Binary, Node, Op},
+    op::{Attention, Bias, Binary, Node, Op, Unary},
 };

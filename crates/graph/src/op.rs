@@ -6,7 +6,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Constant, State, Tensor};
+use crate::{Constant, CustomOp, State, Tensor};
 
 /// The size of a matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -112,8 +112,22 @@ pub enum Op {
     Attention(Attention),
     /// `x`: the listed rows. [`NO_ROW`] gives a row of zeros.
     GatherRows(Arc<[u32]>),
-    /// `x, indices`: the rows that an [`Op::IndexInput`] lists.
+    /// `x, indices`: the rows that an [`Op::IndexInput`] or any tensor lists. A number that is no row's gives zeros.
     TakeRows,
+    /// `x`: the listed elements, counted in row-major order.
+    GatherElements(Arc<[u32]>),
+    /// `x`: the largest values of each row, the largest first and the earlier of equals first.
+    TopK {
+        /// Whether the result holds their columns instead.
+        indices: bool,
+    },
+    /// Any operands: an op from another crate.
+    Custom {
+        /// Its meaning and its kernel.
+        op: CustomOp,
+        /// The numbers that both are given.
+        parameters: Arc<[f32]>,
+    },
     /// `x`: as many columns as the result has, from `start` on.
     SliceColumns {
         /// The first column kept.
@@ -129,6 +143,34 @@ pub enum Op {
         /// The axis that ends in each place.
         order: Vec<usize>,
     },
+}
+
+impl Op {
+    /// A word for reports.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Input | Self::IndexInput { .. } => "input",
+            Self::Constant(_) => "constant",
+            Self::Load(_) => "load",
+            Self::MatMul { .. } => "matmul",
+            Self::Conv(_) => "conv",
+            Self::Unary(_) => "unary",
+            Self::Binary(_) => "binary",
+            Self::RowNorm { .. } => "row_norm",
+            Self::GroupNorm { .. } => "group_norm",
+            Self::SumRows => "sum_rows",
+            Self::Rope => "rope",
+            Self::Attention(_) => "attention",
+            Self::GatherRows(_) => "gather_rows",
+            Self::TakeRows => "take_rows",
+            Self::GatherElements(_) => "gather_elements",
+            Self::TopK { .. } => "top_k",
+            Self::Custom { op, .. } => op.name(),
+            Self::SliceColumns { .. } => "slice_columns",
+            Self::Concat(_) => "concat",
+            Self::Permute { .. } => "permute",
+        }
+    }
 }
 
 /// The entry of [`Op::GatherRows`] that stands for a row of zeros.
@@ -208,6 +250,17 @@ pub enum Unary {
     Gelu,
     /// `1 / (1 + exp(-x))`.
     Sigmoid,
+    /// `x sigmoid(linear x + cubic x³)`: SiLU, and both approximations of GELU.
+    Gated {
+        /// The factor on `x`.
+        linear: f32,
+        /// The factor on its cube.
+        cubic: f32,
+    },
+    /// `|x|`.
+    Abs,
+    /// The greatest whole number that is not above `x`.
+    Floor,
     /// `exp(x)`.
     Exp,
     /// `ln(x)`, for positive `x`.

@@ -19,3 +19,14 @@ pub fn image(core: Core) -> &'static [u8] {
         Core::T2 => built!("T2.bin"),
     }
 }
+
+/// What a kernel from another crate records, so that it never runs on firmware that it was not linked against.
+pub fn fingerprint() -> [u32; 2] {
+    let hash = xxhash_rust::xxh3::xxh3_64(&Core::ALL.map(image).concat());
+    [hash as u32, (hash >> 32) as u32]
+}
+
+/// The folder of the C sources, for build scripts.
+pub const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/c");
+/// The folder of the generated headers and the ELF files, for build scripts.
+pub const BUILT: &str = env!("OUT_DIR");

@@ -9,6 +9,7 @@ use crate::guard::Guarded;
 use crate::lower::{Ends, Feed, lower};
 use crate::plan::Plan;
 use crate::program::{Program, Value, index_pages};
+use crate::report::report;
 use crate::tiles::{pack, unpack};
 
 pub struct TensixCapture {
@@ -18,6 +19,7 @@ pub struct TensixCapture {
     /// It owns all the memory that the commands name.
     plan: Plan,
     commands: lensing_runtime::Capture,
+    report: lensing_graph::Plan,
     padding: f32,
 }
 
@@ -41,7 +43,8 @@ impl TensixCapture {
         let mut commands = CommandBuffer::new();
         program.launches.iter().for_each(|launch| (launch.encode)(&plan.places, &mut commands));
         let commands = device.capture(commands).map_err(Error::from)?;
-        Ok(Self { backend: backend.clone(), signature, ends, plan, commands, padding: program.padding() })
+        let (report, padding) = (report(&program, &plan), program.padding());
+        Ok(Self { backend: backend.clone(), signature, ends, plan, commands, report, padding })
     }
 
     fn buffer(&self, value: Value) -> &Buffer {
@@ -81,6 +84,10 @@ impl TensixCapture {
 }
 
 impl Capture for TensixCapture {
+    fn plan(&self) -> lensing_graph::Plan {
+        self.report.clone()
+    }
+
     fn signature(&self) -> &Signature {
         &self.signature
     }

@@ -14,6 +14,7 @@ mod lower;
 mod plan;
 mod precision;
 mod program;
+mod report;
 mod resident;
 mod tiles;
 

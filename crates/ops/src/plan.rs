@@ -24,6 +24,8 @@ pub struct Plan {
     pub buffers: Vec<Option<Arc<Buffer>>>,
     pub workspace: Option<Arc<Buffer>>,
     pub guards: Vec<Guard>,
+    /// For each launch, the bytes of each tile's L1 that tensors hold.
+    pub l1_in_use: Vec<usize>,
 }
 
 /// Addresses handed out for spans of launches, in the order in which the spans start.
@@ -73,7 +75,12 @@ fn describe(storage: &Storage, address: usize, in_l1: bool, homes: usize) -> Ten
 fn lifetimes(program: &Program) -> Vec<(usize, usize, usize)> {
     let mut spans = vec![None; program.storage.len()];
     for (index, launch) in program.launches.iter().enumerate() {
-        for value in launch.values.iter().filter(|value| matches!(program.storage[value.id].home, Home::Planned)) {
+        for value in launch
+            .reads
+            .iter()
+            .chain([&launch.out])
+            .filter(|value| matches!(program.storage[value.id].home, Home::Planned))
+        {
             spans[value.id].get_or_insert((value.id, index, index)).2 = index;
         }
     }
@@ -85,7 +92,8 @@ fn lifetimes(program: &Program) -> Vec<(usize, usize, usize)> {
 impl Plan {
     pub fn new(program: &Program, banks: usize) -> Result<Self> {
         let places = Places(vec![Tensor::default(); program.storage.len()]);
-        let mut plan = Self { places, buffers: Vec::new(), workspace: None, guards: Vec::new() };
+        let l1_in_use = vec![0; program.launches.len()];
+        let mut plan = Self { places, buffers: Vec::new(), workspace: None, guards: Vec::new(), l1_in_use };
         plan.place_buffers(program, banks)?;
         plan.place_intermediates(program, banks)?;
         Ok(plan)
@@ -123,11 +131,12 @@ impl Plan {
         if guarded {
             self.guards.push(Guard { after: "its scratch memory".into(), region: Guarded::L1(SCRATCH_END) });
         }
-        for (id, first, last) in lifetimes(program) {
+        for (id, first, needed_until) in lifetimes(program) {
             // A guard must stay untouched to the end of the run.
-            let (storage, last) = (&program.storage[id], if guarded { usize::MAX } else { last });
+            let (storage, last) = (&program.storage[id], if guarded { usize::MAX } else { needed_until });
             if let Some(address) = l1.take(bytes_in_each(storage, tiles) + margin, first, last) {
                 self.places.0[id] = describe(storage, address, true, tiles);
+                self.l1_in_use[first..=needed_until].iter_mut().for_each(|used| *used += bytes_in_each(storage, tiles));
                 let region = Guarded::L1(address + bytes_in_each(storage, tiles));
                 self.guards.extend(guarded.then(|| Guard { after: storage.label.clone(), region }));
             } else {

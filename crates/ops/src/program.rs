@@ -68,9 +68,18 @@ impl Places {
 
 type Encode = Box<dyn Fn(&Places, &mut CommandBuffer)>;
 
+/// What the report says of a launch.
+pub struct Summary {
+    pub detail: String,
+    pub scratch_bytes: usize,
+}
+
 pub struct Launch {
-    /// All that it reads or writes.
-    pub values: Vec<Value>,
+    pub layer: Arc<str>,
+    pub kernel: &'static str,
+    pub summary: Summary,
+    pub reads: Vec<Value>,
+    pub out: Value,
     pub encode: Encode,
 }
 
@@ -148,15 +157,28 @@ impl Program<'_> {
         Ok(self.value(shape, format, Home::Resident(buffer)))
     }
 
-    /// Adds a launch that touches `values`, with the arguments that `arguments` makes once they have places.
+    /// Constant bytes that are no matrix, as one row of pages.
+    pub fn pages(&mut self, page_bytes: usize, bytes: &[u8]) -> Result<Value> {
+        let buffer = self.resident.table(&self.layer, page_bytes, bytes)?;
+        let extent = Shape::new(1, bytes.len() / page_bytes);
+        Ok(self.push(extent, Format::Fp32, extent, page_bytes, Home::Resident(buffer)))
+    }
+
+    /// Adds a launch, with the arguments that `arguments` makes once the values have places.
     pub fn launch<K: Kernel>(
         &mut self,
-        values: impl IntoIterator<Item = impl Into<Option<Value>>>,
+        reads: impl IntoIterator<Item = impl Into<Option<Value>>>,
+        out: Value,
+        summary: Summary,
         arguments: impl Fn(&Places) -> K + 'static,
     ) {
         let label = format!("{} in {}", K::NAME, self.layer);
         self.launches.push(Launch {
-            values: values.into_iter().filter_map(Into::into).collect(),
+            layer: self.layer.clone(),
+            kernel: K::NAME,
+            summary,
+            reads: reads.into_iter().filter_map(Into::into).collect(),
+            out,
             encode: Box::new(move |places, commands| commands.push(&label, &arguments(places))),
         });
     }

@@ -36,7 +36,7 @@ const COMPILE_FLAGS: &[&str] = &[
     "-Wstack-usage=1024",
 ];
 /// gcc has a 32-bit libgcc for the plain architecture only.
-const LINK_FLAGS: &[&str] = &["-march=rv32im", "-mabi=ilp32", "-nostdlib", "-Wl,--gc-sections"];
+const LINK_FLAGS: &[&str] = &["-march=rv32im", "-mabi=ilp32", "-nostdlib"];
 
 /// Why the firmware could not be built.
 #[derive(Debug, thiserror::Error)]
@@ -70,23 +70,57 @@ pub fn build(sources: &Path, out: &Path) -> Result<(), Error> {
 
     let files = source_files(sources)?;
     for core in Core::ALL {
-        let objects = cc::Build::new()
-            .compiler(GCC)
-            .target("riscv32im-unknown-none-elf")
-            .no_default_flags(true)
-            .inherit_rustflags(false)
-            .emit_rerun_if_env_changed(false)
-            .flags(COMPILE_FLAGS)
-            .includes([sources, out])
-            .define(&format!("CORE_{core}"), "1")
-            .define("CORE_INDEX", &*(core as u32).to_string())
-            .files(&files)
-            .out_dir(out.join(core.to_string()))
-            .try_compile_intermediates()
-            .map_err(|error| Error::Compile(core, error))?;
-        link(core, &objects, &sources.join("firmware/image.ld"), out)?;
+        let image = l1::image(core);
+        let symbols = [
+            ("IMAGE_START", image.start),
+            ("IMAGE_BYTES", image.end - image.start),
+            ("LOCAL_START", LOCAL_RAM),
+            ("LOCAL_BYTES", core.local_ram_bytes()),
+            ("STACK_BYTES", STACK_BYTES),
+        ];
+        // Nothing unused is dropped, since a kernel from another crate may call it.
+        let objects = compile(core, &files, &[sources, out], out)?;
+        link(core, &objects, &sources.join("firmware/image.ld"), &symbols, None, out)?;
     }
     Ok(())
+}
+
+/// Builds `source` for `core` to run from `start`, calling into the firmware that [`build`] left in `built`.
+pub fn build_custom(
+    core: Core,
+    source: &Path,
+    start: u32,
+    sources: &Path,
+    built: &Path,
+    out: &Path,
+) -> Result<Vec<u8>, Error> {
+    let custom = sources.join("custom");
+    let objects = compile(core, &[source.into()], &[&custom, sources, built], out)?;
+    let firmware = built.join(format!("{core}.elf"));
+    link(core, &objects, &custom.join("kernel.ld"), &[("KERNEL_START", start)], Some(&firmware), out)?;
+    Ok(fs::read(out.join(format!("{core}.bin")))?)
+}
+
+fn compile(core: Core, files: &[PathBuf], includes: &[&Path], out: &Path) -> Result<Vec<PathBuf>, Error> {
+    for name in ["CFLAGS", "TARGET_CFLAGS"] {
+        // SAFETY: only build scripts get here, on their one thread. These flags are meant for the host's compiler, but
+        // `cc` would pass them on.
+        unsafe { std::env::remove_var(name) };
+    }
+    cc::Build::new()
+        .compiler(GCC)
+        .target("riscv32im-unknown-none-elf")
+        .no_default_flags(true)
+        .inherit_rustflags(false)
+        .emit_rerun_if_env_changed(false)
+        .flags(COMPILE_FLAGS)
+        .includes(includes)
+        .define(&format!("CORE_{core}"), "1")
+        .define("CORE_INDEX", &*(core as u32).to_string())
+        .files(files)
+        .out_dir(out.join(core.to_string()))
+        .try_compile_intermediates()
+        .map_err(|error| Error::Compile(core, error))
 }
 
 fn source_files(sources: &Path) -> io::Result<Vec<PathBuf>> {
@@ -104,24 +138,28 @@ fn source_files(sources: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn link(core: Core, objects: &[PathBuf], script: &Path, out: &Path) -> Result<(), Error> {
+fn link(
+    core: Core,
+    objects: &[PathBuf],
+    script: &Path,
+    symbols: &[(&str, u32)],
+    firmware: Option<&Path>,
+    out: &Path,
+) -> Result<(), Error> {
     let run = |command: &mut Command| {
         let output = command.output()?;
         let complaint = || Error::Link(core, String::from_utf8_lossy(&output.stderr).into_owned());
         output.status.success().then_some(()).ok_or_else(complaint)
     };
-    let image = l1::image(core);
-    let symbols = [
-        ("IMAGE_START", image.start),
-        ("IMAGE_BYTES", image.end - image.start),
-        ("LOCAL_START", LOCAL_RAM),
-        ("LOCAL_BYTES", core.local_ram_bytes()),
-        ("STACK_BYTES", STACK_BYTES),
-    ];
     let elf = out.join(format!("{core}.elf"));
     run(Command::new(GCC)
         .args(LINK_FLAGS)
-        .args(symbols.map(|(name, value)| format!("-Wl,--defsym={name}={value:#x}")))
+        .args(symbols.iter().map(|(name, value)| format!("-Wl,--defsym={name}={value:#x}")))
+        .args(
+            firmware
+                .into_iter()
+                .flat_map(|elf| ["-Xlinker".as_ref(), "--just-symbols".as_ref(), "-Xlinker".as_ref(), elf.as_os_str()]),
+        )
         .arg("-T")
         .arg(script)
         .args(objects)

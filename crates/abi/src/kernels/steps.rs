@@ -35,6 +35,12 @@ shared! {
         Multiply = 14,
         /// `x y`, with each pair of columns as a complex number.
         Rotate = 15,
+        /// `x / (1 + 2^(c[0] x + c[1] x³))`.
+        Gated = 16,
+        /// `|x|`.
+        Abs = 17,
+        /// The greatest whole number that is not above `x`.
+        Floor = 18,
     }
 
     /// One step.

@@ -6,13 +6,14 @@ mod math;
 mod matmul;
 mod movement;
 mod norm;
+mod ranking;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{
-    Backend, Capture, CheckedInputs, Constant, Error, Graph, Node, Op, Progress, Result, Shape, Signature, Stages,
-    Tensor, WeakHandle,
+    Backend, Capture, CheckedInputs, Constant, Error, Graph, Matrix, Node, Op, Plan, PlannedOp, Progress, Result,
+    Shape, Signature, Stages, Tensor, WeakHandle,
 };
 
 type Values = Arc<Vec<f32>>;
@@ -102,6 +103,19 @@ impl Capture for CpuCapture {
         &self.signature
     }
 
+    fn plan(&self) -> Plan {
+        let nodes = || self.steps.iter().map(|&index| &self.graph.nodes()[index]);
+        let computed = nodes().filter(|node| !node.inputs.is_empty());
+        let ops: Vec<_> = computed.map(|node| PlannedOp::new(&node.scope, node.op.name(), node.shape)).collect();
+        let constants: HashMap<u64, usize> = nodes()
+            .filter_map(|node| match &node.op {
+                Op::Constant(constant) => Some((constant.id(), node.shape.elements() * size_of::<f32>())),
+                _ => None,
+            })
+            .collect();
+        Plan::new(ops, constants.values().sum(), 0)
+    }
+
     fn execute(&mut self, inputs: CheckedInputs<'_>, progress: Progress<'_>) -> Result<Vec<Vec<f32>>> {
         let nodes = self.graph.nodes();
         let place = |index| self.graph.inputs().partition_point(|input| input.index() < index);
@@ -125,10 +139,10 @@ impl Capture for CpuCapture {
                     let mut out = spare.get_mut(&length).and_then(Vec::pop).unwrap_or_else(|| vec![0.0; length]);
                     let view = |x: &Tensor| View { values: &values[x.index()], shape: x.shape() };
                     let operands: Vec<View> = node.inputs.iter().map(view).collect();
-                    if let Op::TakeRows = op {
+                    if matches!(op, Op::TakeRows) && self.graph.index_limit(node.inputs[1]).is_some() {
                         movement::gather_rows(operands[0], inputs.indices(place(node.inputs[1].index())), &mut out);
                     } else {
-                        compute(op, &operands, node.shape, &mut out);
+                        compute(op, &operands, node.shape, &mut out)?;
                     }
                     Arc::new(out)
                 }
@@ -151,7 +165,7 @@ impl Capture for CpuCapture {
 }
 
 /// Overwrites all of `out` with the result of `op`.
-fn compute(op: &Op, operands: &[View], shape: Shape, out: &mut [f32]) {
+fn compute(op: &Op, operands: &[View], shape: Shape, out: &mut [f32]) -> Result<()> {
     let (x, third) = (operands[0], operands.get(2).map(|bias| bias.values));
     match op {
         Op::MatMul { transposed } => matmul::matmul(x, operands[1], third, *transposed, out),
@@ -167,10 +181,22 @@ fn compute(op: &Op, operands: &[View], shape: Shape, out: &mut [f32]) {
         Op::SliceColumns { start } => movement::slice_columns(x, *start, shape.cols, out),
         Op::Concat(axis) => movement::concat(*axis, x, operands[1], out),
         Op::Permute { dims, order } => movement::permute(x.values, dims, order, out),
-        Op::Input | Op::IndexInput { .. } | Op::Constant(_) | Op::Load(_) | Op::TakeRows => {
+        Op::TakeRows => movement::gather_rows(x, &movement::row_numbers(x, operands[1].values), out),
+        Op::GatherElements(elements) => movement::gather_elements(x.values, elements, out),
+        Op::TopK { indices } => ranking::top_k(x, shape.cols, *indices, out),
+        Op::Custom { op, parameters } => {
+            let operands: Vec<_> = operands.iter().map(|x| Matrix::new(x.shape, x.values.to_vec())).collect();
+            let values = op.compute(&operands, parameters);
+            if values.len() != out.len() {
+                return Err(Error::Run(format!("{op:?} gave {} values for a result of {shape}", values.len())));
+            }
+            out.copy_from_slice(&values);
+        }
+        Op::Input | Op::IndexInput { .. } | Op::Constant(_) | Op::Load(_) => {
             unreachable!("{op:?} needs more than its operands' values")
         }
     }
+    Ok(())
 }
 
 /// Roughly the multiply-adds in a node, to report progress by.

@@ -12,6 +12,16 @@ pub fn gather_rows(x: View, rows: &[u32], out: &mut [f32]) {
     });
 }
 
+/// The rows of `x` that computed numbers name.
+pub fn row_numbers(x: View, numbers: &[f32]) -> Vec<u32> {
+    let row = |number: f32| if (0.0..x.shape.rows as f32).contains(&number) { number as u32 } else { NO_ROW };
+    numbers.iter().map(|number| row(number.round())).collect()
+}
+
+pub fn gather_elements(x: &[f32], elements: &[u32], out: &mut [f32]) {
+    out.iter_mut().zip(elements).for_each(|(out, &element)| *out = x[element as usize]);
+}
+
 pub fn slice_columns(x: View, start: usize, count: usize, out: &mut [f32]) {
     for (row, out) in out.chunks_mut(count).enumerate() {
         out.copy_from_slice(&x.row(row)[start..][..count]);

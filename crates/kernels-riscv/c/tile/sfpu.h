@@ -64,6 +64,12 @@ INLINE void v_sub(lreg_t to, lreg_t a, lreg_t b) { tensix(TT_SFPADD(ONE, a, b, t
 // c - a b
 INLINE void v_negative_mad(lreg_t to, lreg_t a, lreg_t b, lreg_t c) { tensix(TT_SFPMAD(a, b, c, to, NEGATE_PRODUCT)); }
 
+INLINE void v_copy(lreg_t to, lreg_t from) { tensix(TT_SFPMOV(0, from, to, 0)); }
+
+// Instructions between these two act only on the lanes whose sign bit is set.
+INLINE void v_if_negative(lreg_t value) { tensix(TT_SFPSETCC(0, value, 0, 0)); }
+INLINE void v_end_if(void) { tensix(TT_SFPENCC(0, 0, 0, 0)); }
+
 // These two sort a pair of registers, so `other` is lost unless it is a constant.
 enum { SORT = 1 };
 INLINE void v_max(lreg_t value, lreg_t other) { tensix(TT_SFPSWAP(0, value, other, SORT)); }

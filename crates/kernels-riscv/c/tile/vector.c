@@ -1,5 +1,6 @@
 #include "vector.h"
 
+#include "floats.h"
 #include "sfpu.h"
 
 #if CORE_T2
@@ -10,6 +11,7 @@
 
 // Adding this to a float below 2^22 leaves the nearest integer in the low bits.
 #define ROUNDER 12582912.0f
+#define LOG2_E 1.44269504f
 
 void vector_boot(void)
 {
@@ -113,33 +115,94 @@ INLINE void horner(lreg_t sum, lreg_t x, float coefficient)
     v_mad(sum, sum, x, L7);
 }
 
-// exp(x), or with `sigmoid` 1 / (1 + exp(-x)): a power of two times a series in what is left.
-INLINE void exponential(bool sigmoid)
+// L0 = 2^L0 + addend: a power of two times a series in what is left. Uses L1, L2 and L7.
+INLINE void power_of_two(lreg_t addend)
 {
-    v_program(C0, bits_of(-127.0f));
-    v_program(C1, bits_of(sigmoid ? 125.0f : 127.0f)); // the reciprocal's table ends at 2^126
-    v_program(C2, bits_of(sigmoid ? -1.44269504f : 1.44269504f));
-    v_program(C3, bits_of(ROUNDER + 127.0f));
+    v_nop();
+    v_max(L0, C0);
+    v_min(L0, C1);
+    v_add(L1, L0, C3);
+    v_sub(L2, L1, C3);
+    v_sub(L0, L0, L2);
+    v_shift(L1, L1, MANTISSA_BITS);
+    v_set(L2, 1.3333558e-3f);
+    horner(L2, L0, 9.6181291e-3f);
+    horner(L2, L0, 5.5504109e-2f);
+    horner(L2, L0, 0.24022651f);
+    horner(L2, L0, 0.69314718f);
+    v_mad(L2, L2, L0, ONE);
+    v_mad(L0, L2, L1, addend);
+}
+
+INLINE void prepare_powers(float highest, uint32_t factor)
+{
+    v_program(C0, bits_of(-EXPONENT_BIAS));
+    v_program(C1, bits_of(highest));
+    v_program(C2, factor);
+    v_program(C3, bits_of(ROUNDER + EXPONENT_BIAS));
+}
+
+static void exponential(void)
+{
+    prepare_powers(EXPONENT_BIAS, bits_of(LOG2_E));
     EACH_VECTOR {
         v_load(L0, 0);
         v_mul(L0, L0, C2);
-        v_nop();
-        v_max(L0, C0);
-        v_min(L0, C1);
-        v_add(L1, L0, C3);
-        v_sub(L2, L1, C3);
+        power_of_two(ZERO);
+        v_store(L0, 0, NEXT_VECTOR);
+    }
+}
+
+// 1 / (1 + 2^(linear x + cubic x^3)), times x if `gated`.
+INLINE void logistic(uint32_t linear, uint32_t cubic, bool gated)
+{
+    prepare_powers(125, linear); // the reciprocal's table ends at 2^126
+    v_bits(L5, cubic);
+    EACH_VECTOR {
+        v_load(L4, 0);
+        if (gated) {
+            v_mul(L0, L4, L5);
+            v_mad(L0, L0, L4, C2);
+        }
+        v_mul(L0, L4, gated ? L0 : C2);
+        power_of_two(ONE);
+        v_reciprocal(L1, L0, L2);
+        if (gated)
+            v_mul(L1, L1, L4);
+        v_store(L1, 0, NEXT_VECTOR);
+    }
+}
+
+static void absolute(void)
+{
+    EACH_PAIR {
+        load_pair(L0, 0);
+        BOTH(i) v_abs(L0 + i, L0 + i);
+        store_pair(L0);
+    }
+}
+
+// Adding and taking away 2^23 rounds what is smaller to a whole number; what is larger is whole already.
+static void floor_of(void)
+{
+    v_program(C0, bits_of(HIDDEN_BIT));
+    EACH_VECTOR {
+        v_load(L0, 0);
+        v_abs(L1, L0);
+        v_copy(L2, L1);
+        v_min(L2, C0);
+        v_sub(L1, L1, L2);
+        v_add(L2, L2, C0);
+        v_sub(L2, L2, C0);
+        v_add(L1, L1, L2);
+        v_copy(L2, L0);
+        v_sign_onto(L2, L1);
         v_sub(L0, L0, L2);
-        v_shift(L1, L1, 23);
-        v_set(L2, 1.3333558e-3f);
-        horner(L2, L0, 9.6181291e-3f);
-        horner(L2, L0, 5.5504109e-2f);
-        horner(L2, L0, 0.24022651f);
-        horner(L2, L0, 0.69314718f);
-        v_mad(L2, L2, L0, ONE);
-        v_mad(L0, L2, L1, sigmoid ? ONE : ZERO);
-        if (sigmoid)
-            v_reciprocal(L1, L0, L2);
-        v_store(sigmoid ? L1 : L0, 0, NEXT_VECTOR);
+        v_add(L0, L0, ZERO); // a negative zero becomes positive
+        v_if_negative(L0);
+        v_sub(L2, L2, ONE);
+        v_end_if();
+        v_store(L2, 0, NEXT_VECTOR);
     }
 }
 
@@ -148,7 +211,7 @@ INLINE void logarithm(bool signed_log)
 {
     v_program(C0, bits_of(1.41421356f));
     v_program(C1, bits_of(0.69314718f));
-    v_program(C2, bits_of(-127.0f));
+    v_program(C2, bits_of(-EXPONENT_BIAS));
     EACH_VECTOR {
         v_load(L6, 0);
         v_abs(L0, L6);
@@ -218,8 +281,11 @@ void vector_steps(const steps_t *steps, uint32_t slot, uint32_t operand_stride)
         case OPERATION_AT_LEAST: limit(step->constants[0], true); break;
         case OPERATION_AT_MOST: limit(step->constants[0], false); break;
         case OPERATION_GELU: gelu(); break;
-        case OPERATION_SIGMOID: exponential(true); break;
-        case OPERATION_EXP: exponential(false); break;
+        case OPERATION_SIGMOID: logistic(bits_of(-LOG2_E), 0, false); break;
+        case OPERATION_GATED: logistic(step->constants[0], step->constants[1], true); break;
+        case OPERATION_ABS: absolute(); break;
+        case OPERATION_FLOOR: floor_of(); break;
+        case OPERATION_EXP: exponential(); break;
         case OPERATION_LOG: logarithm(false); break;
         case OPERATION_SIGNED_LOG: logarithm(true); break;
         case OPERATION_SIN: sine(); break;

@@ -67,8 +67,9 @@ impl Attention {
         scratch.check(program, || format!("attention with {} columns to a head and its bias", depth * TILE_SIDE))?;
         let ones = program.table(Shape::new(TILE_SIDE, TILE_SIDE), Format::Bf16, |_, _| 1.0)?;
         let out = program.result(q.shape, Format::Bf16);
-        let values = [q, k, v, ones, out].map(Some).into_iter().chain([query_bias, key_places, key_mask, table]);
-        program.launch(values, move |places| AttentionArgs {
+        let values = [q, k, v, ones].map(Some).into_iter().chain([query_bias, key_places, key_mask, table]);
+        let detail = format!("{heads} heads, {windows} x {keys} keys");
+        program.launch(values, out, scratch.summary(detail), move |places| AttentionArgs {
             q: places.of(q),
             k: places.of(k),
             v: places.of(v),

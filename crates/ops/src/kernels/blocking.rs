@@ -62,7 +62,7 @@ struct Split {
 
 impl Problem {
     /// The arguments that describe the best split, or none if nothing fits.
-    pub fn best_arguments(&self, grid: Grid) -> Option<MatmulArgs> {
+    pub(super) fn best_arguments(&self, grid: Grid) -> Option<(MatmulArgs, Scratch)> {
         let splits = [true, false].into_iter().flat_map(|shares_left| self.splits(grid, shares_left));
         let fitting = splits.filter_map(|split| Some((self.cycles(split), self.arguments(split)?)));
         fitting.min_by_key(|&(cycles, _)| cycles).map(|(_, args)| args)
@@ -105,7 +105,7 @@ impl Problem {
         left.max(right) + rows.parts * cols.parts * each_block + write
     }
 
-    fn arguments(&self, split: Split) -> Option<MatmulArgs> {
+    fn arguments(&self, split: Split) -> Option<(MatmulArgs, Scratch)> {
         let Split { rows, cols, depth, .. } = split;
         let (mut scratch, block) = (Scratch::default(), rows.length * cols.length);
         // With several slices, a block's results leave while the next one's first slices are multiplied.
@@ -130,7 +130,7 @@ impl Problem {
             bounce: scratch.take(bounce_bytes),
             ..MatmulArgs::default()
         };
-        scratch.fits().then_some(args)
+        scratch.fits().then_some((args, scratch))
     }
 }
 
@@ -153,7 +153,7 @@ mod tests {
             side_bytes,
             out_bytes,
         };
-        problem.best_arguments(Grid { cols: 12, rows: 10 }).unwrap()
+        problem.best_arguments(Grid { cols: 12, rows: 10 }).unwrap().0
     }
 
     #[test]

@@ -41,7 +41,7 @@ impl Gather {
             tiles: memory.take(chunk_bytes),
             bounce: memory.take(chunk_bytes + BOUNCE_MARGIN as usize),
         });
-        program.launch([Some(source), second, Some(indices), Some(out)], move |places| GatherArgs {
+        program.launch([Some(source), second, Some(indices)], out, memory.summary(""), move |places| GatherArgs {
             source: RowSource { tensors: [places.of(source), places.of(second)], row_pages: row_pages as u32 },
             indices: places.of(indices),
             out: places.of(out),

@@ -4,7 +4,7 @@ use lensing_abi::kernels::{DST_SLOTS, FP32_TILE_BYTES, MAP_SLOTS, MapArgs, Opera
 use lensing_blackhole::format::{Format, TILE_SIDE};
 use lensing_graph::Shape;
 
-use super::{Scratch, binary, encode_steps, has_room};
+use super::{Scratch, binary, encode_steps, has_room, step_names};
 use crate::program::{Program, Value};
 use crate::tiles::{ragged, tiles};
 
@@ -68,7 +68,8 @@ impl Chain {
             out_ring: scratch.ring(MAP_SLOTS as usize, batch * out.tile_bytes()),
             ..MapArgs::default()
         };
-        program.launch([&operands[..], &[out]].concat(), move |places| MapArgs {
+        let detail: Vec<_> = step_names(&steps).chain(sums.then(|| "sum over rows".into())).collect();
+        program.launch(operands.clone(), out, scratch.summary(detail.join(", ")), move |places| MapArgs {
             operands: std::array::from_fn(|index| places.of(operands.get(index).copied())),
             out: places.of(out),
             ..args

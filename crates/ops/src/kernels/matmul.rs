@@ -5,7 +5,7 @@ use lensing_blackhole::format::Format;
 use lensing_graph::Shape;
 
 use super::blocking::Problem;
-use super::{binary, encode_steps, has_room};
+use super::{binary, encode_steps, has_room, step_names};
 use crate::error::Result;
 use crate::program::{Program, Value};
 use crate::tiles::{ragged, tiles};
@@ -76,7 +76,7 @@ impl Product {
             side_bytes: side.map_or(0, Value::tile_bytes),
             out_bytes: out.tile_bytes(),
         };
-        let Some(blocked) = problem.best_arguments(program.grid) else {
+        let Some((blocked, scratch)) = problem.best_arguments(program.grid) else {
             return Err(program.unsupported(format!("a convolution with {taps} taps does not fit in a tile's L1")));
         };
         let args = MatmulArgs {
@@ -86,15 +86,25 @@ impl Product {
             steps: encode_steps(&steps),
             ..blocked
         };
-        program.launch([Some(left), indices, Some(right), bias, side, Some(out)], move |places| MatmulArgs {
-            left: RowSource { tensors: [places.of(left), places.of(None)], row_pages: left.tile_cols() as u32 },
-            indices: places.of(indices),
-            right: places.of(right),
-            bias: places.of(bias),
-            side: places.of(side),
-            out: places.of(out),
-            ..args
-        });
+        let MatmulArgs { grid_rows, grid_cols, phases, .. } = args;
+        let split = format!("{grid_rows}x{grid_cols} tiles, {phases}-phase {:?}", right.format).to_lowercase();
+        let fused = [(taps > 0, "gather"), (bias.is_some(), "bias"), (adds_side, "add")];
+        let fused = fused.into_iter().filter(|&(present, _)| present).map(|(_, name)| name.into());
+        let detail: Vec<String> = [split].into_iter().chain(fused).chain(step_names(&steps)).collect();
+        program.launch(
+            [Some(left), indices, Some(right), bias, side],
+            out,
+            scratch.summary(detail.join(", ")),
+            move |places| MatmulArgs {
+                left: RowSource { tensors: [places.of(left), places.of(None)], row_pages: left.tile_cols() as u32 },
+                indices: places.of(indices),
+                right: places.of(right),
+                bias: places.of(bias),
+                side: places.of(side),
+                out: places.of(out),
+                ..args
+            },
+        );
         Ok(out)
     }
 }

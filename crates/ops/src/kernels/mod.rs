@@ -2,10 +2,12 @@
 
 pub mod attention;
 mod blocking;
+pub mod custom;
 pub mod gather;
 pub mod map;
 pub mod matmul;
 pub mod norm;
+pub mod ranking;
 pub mod shuffle;
 
 use lensing_abi::kernels::{MOST_STEPS, Operation, RingLayout, Step, Steps};
@@ -13,7 +15,7 @@ use lensing_abi::l1::ARENA_START;
 
 use crate::error::Result;
 use crate::plan::SCRATCH_BYTES;
-use crate::program::Program;
+use crate::program::{Program, Summary};
 
 /// Reads from DRAM must keep their address modulo this.
 const ALIGNMENT: usize = 64;
@@ -33,6 +35,10 @@ impl Scratch {
 
     fn ring(&mut self, slots: usize, slot_bytes: usize) -> RingLayout {
         RingLayout { address: self.take(slots * slot_bytes), slot_bytes: slot_bytes as u32, slots: slots as u32 }
+    }
+
+    fn summary(&self, detail: impl Into<String>) -> Summary {
+        Summary { detail: detail.into(), scratch_bytes: self.used }
     }
 
     fn fits(&self) -> bool {
@@ -67,6 +73,10 @@ pub fn binary(operation: Operation, operand: usize) -> Step {
 /// Whether `more` steps can follow these.
 pub fn has_room(steps: &[Step], more: usize) -> bool {
     steps.len() + more <= MOST_STEPS as usize
+}
+
+fn step_names(steps: &[Step]) -> impl Iterator<Item = String> {
+    steps.iter().map(|step| step.operation.name().to_lowercase())
 }
 
 fn encode_steps(steps: &[Step]) -> Steps {

@@ -48,12 +48,12 @@ impl Norm {
             ..NormArgs::default()
         };
         scratch.check(program, || format!("a norm over {} columns", x.shape.cols))?;
-        program.launch([x, parameters, out], move |places| NormArgs {
-            x: places.of(x),
-            parameters: places.of(parameters),
-            out: places.of(out),
-            ..args
-        });
+        program.launch(
+            [x, parameters],
+            out,
+            scratch.summary(if centred { "layer norm" } else { "RMS norm" }),
+            move |places| NormArgs { x: places.of(x), parameters: places.of(parameters), out: places.of(out), ..args },
+        );
         Ok(out)
     }
 }

@@ -19,6 +19,13 @@ pub struct Element {
     pub col: usize,
 }
 
+impl Element {
+    /// The one at `place`, in row-major order, of a first source of `shape`.
+    pub fn at(place: usize, shape: Shape) -> Self {
+        Self { source: 0, row: place / shape.cols, col: place % shape.cols }
+    }
+}
+
 /// A matrix of the elements that `origin` names by row and column. Where it names none, and in the padding, are zeros.
 pub fn shuffle(
     program: &mut Program,
@@ -39,11 +46,13 @@ pub fn shuffle(
         lines: memory.take((TILE_VALUES * SHUFFLE_LINE_BYTES) as usize),
         tile: memory.take(out.tile_bytes()),
     });
-    program.launch([Some(first), second, Some(table), Some(out)], move |places| ShuffleArgs {
-        sources: [places.of(first), places.of(second)],
-        table: places.of(table),
-        out: places.of(out),
-        scratch,
+    program.launch([Some(first), second, Some(table)], out, memory.summary("element by element"), move |places| {
+        ShuffleArgs {
+            sources: [places.of(first), places.of(second)],
+            table: places.of(table),
+            out: places.of(out),
+            scratch,
+        }
     });
     Ok(out)
 }

@@ -1,5 +1,7 @@
 //! Element-wise ops, as steps of the product or chain before them where there is room.
 
+use std::f32::consts::LOG2_E;
+
 use lensing_abi::kernels::{Operation, Step};
 use lensing_blackhole::format::{Format, TILE_SIDE};
 use lensing_graph::{Binary, Node, Shape, Tensor, Unary};
@@ -23,6 +25,9 @@ fn steps(function: Unary) -> Vec<Step> {
         }
         Unary::Gelu => plain(Operation::Gelu),
         Unary::Sigmoid => plain(Operation::Sigmoid),
+        Unary::Gated { linear, cubic } => vec![unary(Operation::Gated, [linear, cubic].map(|factor| -LOG2_E * factor))],
+        Unary::Abs => plain(Operation::Abs),
+        Unary::Floor => plain(Operation::Floor),
         Unary::Exp => plain(Operation::Exp),
         Unary::Log => plain(Operation::Log),
         Unary::SignedLog => plain(Operation::SignedLog),

@@ -15,8 +15,10 @@ use lensing_blackhole::format::Format;
 use lensing_graph::{Constant, Graph, Node, Op, Stages, State, Tensor};
 
 use crate::error::Result;
-use crate::kernels::map::Chain;
+use crate::kernels::custom::custom;
+use crate::kernels::map::{Chain, convert};
 use crate::kernels::matmul::Product;
+use crate::kernels::ranking::top_k;
 use crate::precision::activation_format;
 use crate::program::{Home, Program, Value};
 use crate::resident::STATE_FORMAT;
@@ -107,6 +109,17 @@ impl Lowering<'_, '_> {
             Op::Attention(attention) => Lowered::Stored(self.attention(node, *attention)?),
             Op::GatherRows(rows) => Lowered::Stored(self.gather_rows(node, rows)?),
             Op::TakeRows => Lowered::Stored(self.take_rows(node)?),
+            Op::GatherElements(elements) => Lowered::Stored(self.gather_elements(node, elements)?),
+            Op::TopK { indices } => {
+                let x = self.operand(node, 0)?;
+                Lowered::Stored(top_k(self.program, x, node.shape.cols, *indices)?)
+            }
+            Op::Custom { op, parameters } => {
+                let operands =
+                    node.inputs.iter().map(|&x| self.value(x, format).map(|x| convert(self.program, x, format)));
+                let operands = operands.collect::<Result<_>>()?;
+                Lowered::Stored(custom(self.program, *op, operands, parameters, node.shape, format)?)
+            }
             Op::SliceColumns { start } => Lowered::Stored(self.slice_columns(node, *start)?),
             Op::Concat(axis) => Lowered::Stored(self.concat(node, *axis)?),
             Op::Permute { dims, order } => Lowered::Stored(self.permute(node, dims, order)?),

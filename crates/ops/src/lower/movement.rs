@@ -2,12 +2,13 @@
 
 use lensing_abi::kernels::{NO_INDEX, SECOND_SOURCE};
 use lensing_blackhole::format::{Format, TILE_SIDE};
-use lensing_graph::{Axis, NO_ROW, Node, Shape, Tensor};
+use lensing_graph::{Axis, NO_ROW, Node, Op, Shape, Tensor};
 
 use super::Lowering;
 use crate::error::Result;
 use crate::kernels::gather::{Gather, gather_rows};
 use crate::kernels::map::convert;
+use crate::kernels::ranking::row_numbers;
 use crate::kernels::shuffle::{Element, shuffle};
 use crate::precision::activation_format;
 use crate::program::Value;
@@ -62,7 +63,24 @@ impl Lowering<'_, '_> {
     }
 
     pub(super) fn take_rows(&mut self, node: &Node) -> Result<Value> {
-        Ok(Gather::new(self.operand(node, 0)?, self.operand(node, 1)?).emit(self.program, node.shape))
+        let (x, numbers) = (self.operand(node, 0)?, node.inputs[1]);
+        let indices = if matches!(self.graph.nodes()[numbers.index()].op, Op::IndexInput { .. }) {
+            self.operand(node, 1)?
+        } else {
+            let origin = |at: usize, _| Some(Element::at(at, numbers.shape()));
+            let column = match numbers.cols() {
+                1 => self.value(numbers, Format::Fp32)?,
+                _ => self.arrange(&[numbers], Shape::new(node.shape.rows, 1), Format::Fp32, origin)?,
+            };
+            row_numbers(self.program, column, x.shape.rows)
+        };
+        Ok(Gather::new(x, indices).emit(self.program, node.shape))
+    }
+
+    pub(super) fn gather_elements(&mut self, node: &Node, elements: &[u32]) -> Result<Value> {
+        self.rearrange(node, |row, col| {
+            Element::at(elements[row * node.shape.cols + col] as usize, node.inputs[0].shape())
+        })
     }
 
     pub(super) fn slice_columns(&mut self, node: &Node, start: usize) -> Result<Value> {
@@ -97,10 +115,7 @@ impl Lowering<'_, '_> {
 
     pub(super) fn permute(&mut self, node: &Node, dims: &[usize], order: &[usize]) -> Result<Value> {
         let (from, to, origin) = (node.inputs[0].shape(), node.shape, permutation(dims, order));
-        let element = |row: usize, col: usize| {
-            let place = origin(row * to.cols + col);
-            Element { source: 0, row: place / from.cols, col: place % from.cols }
-        };
+        let element = |row: usize, col: usize| Element::at(origin(row * to.cols + col), from);
         let unmoved: usize =
             (0..dims.len()).rev().take_while(|&axis| order[axis] == axis).map(|axis| dims[axis]).product();
         let moves_rows = unmoved.is_multiple_of(to.cols)

@@ -1,6 +1,6 @@
 //! What outlives one run: states, weights and the plan.
 
-use lensing_graph::{AttentionOptions, Backend, Capture, Constant, Graph, Input, Shape, Stages, State};
+use lensing_graph::{AttentionOptions, Backend, Capture, Constant, CustomOp, Graph, Input, Shape, Stages, State};
 use lensing_ops::{Options, Tensix};
 
 use crate::harness::open_device;
@@ -71,6 +71,19 @@ fn neither_placement_nor_stages_nor_other_captures_change_a_bit() {
 }
 
 #[test]
+fn the_plan_shows_fusion_and_placement() {
+    let weights = Constant::new("weights", Shape::new(64, 64), vec![0.5; 64 * 64]);
+    let plan = backend().capture(&layers(64, &weights), Stages::Skip).unwrap().plan();
+    let lines: Vec<_> = plan.ops.iter().map(|op| (op.kernel.as_str(), op.placement.as_str())).collect();
+    assert_eq!(lines[..3], [("norm", "L1"), ("matmul", "L1"), ("map", "L1")]);
+    assert_eq!((lines.len(), lines[17]), (18, ("map", "DRAM")));
+    assert_eq!((plan.ops[2].detail.as_str(), plan.ops[2].bytes), ("gelu, add", 8 * 2048));
+    // Four tiles of weights and one of the norm's parameters; the input and the result.
+    assert_eq!((plan.resident_bytes, plan.working_bytes), (5 * 2048, 16 * 2048));
+    assert!(plan.to_string().contains("18 ops"), "{plan}");
+}
+
+#[test]
 fn weights_are_read_once_for_all_captures() {
     static READS: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
     let weights = Constant::lazy("weights", Shape::new(8, 8), || {
@@ -85,7 +98,7 @@ fn weights_are_read_once_for_all_captures() {
 }
 
 #[test]
-fn what_cannot_fit_is_refused_by_name() {
+fn what_cannot_run_is_refused_by_name() {
     let backend = backend();
     let refusal = |build: &dyn Fn(&mut Graph) -> lensing_graph::Tensor| {
         let mut g = Graph::new();
@@ -98,6 +111,11 @@ fn what_cannot_fit_is_refused_by_name() {
         g.attention(x, x, x, AttentionOptions::heads(1)).unwrap()
     });
     assert!(message.contains("layer.7") && message.contains("KiB"), "{message}");
+    let message = refusal(&|g| {
+        let x = g.input(Shape::new(1, 1));
+        g.custom(&CustomOp::new("stale", &[0; 1024], |_, _| vec![0.0]), &[x], &[], x.shape()).unwrap()
+    });
+    assert!(message.contains("stale") && message.contains("lensing-kernel-build"), "{message}");
     let message = refusal(&|g| g.input(Shape::new(1 << 20, 1 << 15)));
     assert!(message.contains("layer.7") && message.contains("1048576"), "{message}");
 }

@@ -9,3 +9,4 @@ mod harness;
 mod movement;
 mod norm;
 mod product;
+mod vocabulary;

@@ -1,0 +1,18 @@
+// Loads a kernel that another crate brought, and runs it on all five cores.
+#include "tile/tensor.h"
+
+enum { LOADED = SYNC_WORDS - 1, EVERY_CORE = (1 << CORES) - 1 };
+
+void custom_kernel(const custom_args_t *args)
+{
+    if (IS_B) {
+        read_pages(&args->code, 0, 1, args->code.cols, CUSTOM_CODE);
+        noc_wait_reads();
+        // The instruction caches may still hold another such kernel. Reading any setting back waits for the store.
+        WORD(TENSIX_CONFIG + 4 * CFG_RISCV_IC_INVALIDATE_InvalidateAll_WORD) = EVERY_CORE;
+        await_load(TENSIX_CONFIG + 4 * CFG_ALU_ACC_CTRL_Fp32_enabled_WORD);
+        publish(sync_address(LOADED), 1);
+    }
+    wait_until(sync_address(LOADED), 1);
+    ((void (*)(const custom_args_t *))((const custom_header_t *)CUSTOM_CODE)->entries[CORE_INDEX])(args);
+}
