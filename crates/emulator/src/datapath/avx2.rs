@@ -51,6 +51,8 @@ pub struct Multiplier {
     accumulators: [[[__m256i; 2]; BLOCK_ROWS]; 32],
     stages: Stages,
     has_accumulators: u32,
+    /// The host address to prefetch next. The tiles' L1s together are far larger than the host's caches.
+    upcoming: usize,
 }
 
 impl Multiplier {
@@ -71,6 +73,8 @@ impl Multiplier {
 
     #[target_feature(enable = "avx2,fma")]
     fn multiply_block(&mut self, src: &Src, operands: Operands, dst: &mut [Row; BLOCK_ROWS]) {
+        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(self.upcoming));
+        self.upcoming += 64;
         let part = [usize::from(operands.phase & 1), usize::from(operands.phase >> 1 & 1)];
         for (register, prepared) in self.prepared.iter_mut().enumerate() {
             let bank = &src[register][usize::from(operands.bank[register] & 1)];
@@ -124,6 +128,11 @@ impl super::Multiplier for Multiplier {
     fn multiply(&mut self, src: &Src, operands: Operands, dst: &mut [Row; BLOCK_ROWS]) {
         // SAFETY: as in `run`.
         unsafe { self.multiply_block(src, operands, dst) }
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, next: *const u8) {
+        self.upcoming = next.addr();
     }
 
     #[inline(always)]
@@ -192,8 +201,8 @@ fn multiply_exactly(src: &Src, operands: Operands, rows: u8, dst: &mut [Row; BLO
 #[target_feature(enable = "avx2,fma")]
 fn search_exponents(a: &[[__m256i; 2]; GROUP], b: &[[i32; GROUP]; BLOCK_ROWS], out: &mut [[__m256i; 2]; BLOCK_ROWS]) {
     let splat = |value: i32| _mm256_set1_epi16(value as i16);
-    for half in 0..2 {
-        for (b, out) in b.iter().zip(out.iter_mut()) {
+    for (b, out) in b.iter().zip(out) {
+        for half in 0..2 {
             let sum = |k: usize| _mm256_add_epi16(a[k][half], _mm256_set1_epi32(b[k]));
             let two = |k: usize| _mm256_max_epi16(sum(k), sum(k + 1));
             let largest = _mm256_max_epi16(_mm256_max_epi16(two(0), two(2)), _mm256_max_epi16(two(4), two(6)));

@@ -140,6 +140,8 @@ pub struct Datapath {
 trait Multiplier {
     fn multiply(&mut self, src: &Src, operands: Operands, dst: &mut [Row; BLOCK_ROWS]);
     fn forget(&mut self, bank: Bank);
+    /// Says where in L1 the next unpack to SrcA is likely to start.
+    fn expect(&mut self, _next: *const u8) {}
 }
 
 /// What one host thread runs ops with.
@@ -195,7 +197,11 @@ impl Datapath {
                         self.dst.reads_as_zero[rows.clone()].fill(false);
                         &mut self.dst.rows[rows]
                     };
-                    unpack.run(l1.source(unpack.span()), target);
+                    let source = l1.source(unpack.span());
+                    if unpack.bank.is_some_and(|bank| bank.register == 0) {
+                        multiplier.expect(source.as_ptr_range().end);
+                    }
+                    unpack.run(source, target);
                 }
                 Op::Fill { bank, value } => {
                     multiplier.forget(bank);
