@@ -34,8 +34,7 @@ struct Stamps {
     read: Stamp,
 }
 
-#[derive(bytemuck::Zeroable)]
-struct Memory(UnsafeCell<[u8; BYTES]>);
+struct Memory(Box<UnsafeCell<[u8; BYTES]>>);
 
 // SAFETY: `L1` and `Batch` are the only holders, and the stamps keep their accesses apart.
 unsafe impl Sync for Memory {}
@@ -51,7 +50,7 @@ impl Memory {
 /// Ops whose spans of L1 are stamped with the batch's number.
 pub struct Batch {
     ops: Vec<Op>,
-    memory: Arc<Box<Memory>>,
+    memory: Arc<Memory>,
 }
 
 impl Batch {
@@ -78,7 +77,7 @@ impl Reserved for Reservation<'_> {
 }
 
 pub struct L1 {
-    memory: Arc<Box<Memory>>,
+    memory: Arc<Memory>,
     stamps: Box<[Stamps; LINES]>,
     queue: Arc<Queue>,
     /// The batch being filled.
@@ -95,7 +94,7 @@ fn lines(span: &Range<usize>) -> Range<usize> {
 
 impl L1 {
     pub fn new() -> Self {
-        let (memory, stamps) = (Arc::new(bytemuck::zeroed_box()), bytemuck::zeroed_box());
+        let (memory, stamps) = (Arc::new(Memory(bytemuck::zeroed_box())), bytemuck::zeroed_box());
         Self { memory, stamps, queue: Arc::default(), ops: Vec::new(), submitted: 0, lowest_packed: BYTES }
     }
 

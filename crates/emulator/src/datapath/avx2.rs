@@ -18,7 +18,7 @@ const FLOOR: i32 = 39;
 const EMPTY: i32 = FLOOR - 1;
 /// Against this exponent or more, a group that was raised to [`FLOOR`] rounds to zero either way.
 const LOWEST: i32 = FLOOR + 30;
-/// Up to this exponent nothing overflows. Like the last three, it is for phase 0 and falls with the others.
+/// Up to this exponent nothing overflows. All four limits are for phase 0, and fall with later phases' products.
 const HIGHEST: i32 = 240;
 /// Turns an exponent field into that of the group's starting accumulator, in the top half of an fp32.
 const ACCUMULATOR: i32 = 13 << 7 | 0x40;

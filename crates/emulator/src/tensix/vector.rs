@@ -13,7 +13,7 @@ use crate::timing::tensix::VECTOR_LATENCY;
 
 /// What the front end knows of the vector unit, none of which depends on values.
 pub struct Scoreboard {
-    /// A bit for the register that a multiply-add is about to write, and the one cycle in which that is too late for a reader.
+    /// A bit for the register that a multiply-add is about to write, and the cycle in which a reader would miss it.
     late: (u8, u64),
     /// Whether lane flags are in use: now in bit 0, and above it for each entry of their stack.
     flags_in_use: u32,

@@ -206,7 +206,7 @@ fn decode_load_immediate(SFPLOADI { lreg_ind, instr_mod0, imm16 }: SFPLOADI) -> 
     Ok(match instr_mod0 {
         0 => whole(imm16 << 16),
         // fp16, with no special exponents.
-        1 => whole((imm16 & 0x8000) << 16 | ((imm16 & 0x7FFF) << 13) + ((127 - 15) << 23)),
+        1 => whole((imm16 & 0x8000) << 16 | (((imm16 & 0x7FFF) << 13) + ((127 - 15) << 23))),
         2 => whole(imm16),
         4 => whole(imm16 as i16 as u32),
         8 => immediate_op(Function::Insert { shift: 16, width: 16 }, d, imm16 << 16, d),
