@@ -19,7 +19,7 @@ PHOTO := tests/data/sam3/full/chelsea-1008.png
 # Segments a drawn street with the built-in mini model.
 demo: build
 	mkdir -p out
-	$(LENSING) segment tests/data/sam3/scenes/scene-4.png --prompt car --prompt person --prompt tree \
+	$(LENSING) segment tests/data/sam3/scenes/scene-6.png --prompt car --prompt person --prompt "traffic light" \
 		--model mini --device $(DEVICE) --overlay out/demo.png
 	@echo "The overlay is in out/demo.png"
 
@@ -34,7 +34,7 @@ lint: compilers rust-linters $(LINTERS)/installed
 	$(LINTERS)/bin/ruff format --check
 	$(LINTERS)/bin/ruff check
 	$(LINTERS)/bin/mypy
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy $(CARGO_FLAGS) --workspace --all-targets -- -D warnings
 
 # The slow tests: every scene, and the full size, on each device and in each precision.
 verify: compilers

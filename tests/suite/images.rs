@@ -85,6 +85,7 @@ fn a_vast_image_is_refused_from_its_header() {
     let mut bmp = fs::read(data("images/plain.bmp")).unwrap();
     bmp[18..26].copy_from_slice(&20_000u32.to_le_bytes().repeat(2));
     assert_refused(Image::decode(&bmp, Exif::Apply), &["20000x20000", "120 megapixels"]);
+    assert_refused(Image::from_rgb(1, 200_001, vec![0; 600_003]), &["1x200001", "a side"]);
 }
 
 #[test]

@@ -10,8 +10,8 @@ import string
 import sys
 import time
 from collections import Counter
-from itertools import pairwise
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import torch

@@ -19,14 +19,19 @@ impl Output {
     /// Refuses a `path` that cannot be written, or that is one of the files that the run already has a use for.
     pub fn new(path: &Path, taken: &[&Path]) -> Result<Self> {
         let output = Self { path: path.into() };
-        if path.is_dir() {
+        if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             bail!("{}: it is a folder; name a file", output.failure());
         }
         if taken.iter().any(|other| resolved(other) == resolved(path)) {
             bail!("{}: this run has another use for that file; choose another name", output.failure());
         }
         if let (false, Err(error)) = (output.is_stream(), output.draft()) {
-            bail!("{}: {}; choose a folder that exists and is writable", output.failure(), error.kind());
+            let cause = if error.kind() == io::ErrorKind::NotFound {
+                "no such folder".into()
+            } else {
+                error.kind().to_string()
+            };
+            bail!("{}: {cause}; choose a folder that exists and is writable", output.failure());
         }
         Ok(output)
     }

@@ -72,7 +72,7 @@ impl AttentionOptions {
 }
 
 fn divides(parts: usize, whole: usize) -> bool {
-    parts > 0 && whole % parts == 0
+    parts > 0 && whole.is_multiple_of(parts)
 }
 
 impl Graph {

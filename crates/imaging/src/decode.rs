@@ -9,8 +9,8 @@ use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
-use crate::image::check_size;
-use crate::{Image, ImageError, MAX_PIXELS, tiff_colours};
+use crate::image::{MAX_PIXELS, check_size};
+use crate::{Image, ImageError, tiff_colours};
 
 /// What to do with a file's EXIF orientation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! Why an image cannot be used.
 
-use crate::MAX_PIXELS;
+use crate::image::{MAX_PIXELS, MAX_SIDE};
 
 /// A failure to read, make or encode an image.
 #[derive(Debug, thiserror::Error)]
@@ -16,7 +16,7 @@ pub enum ImageError {
     #[error("the file is truncated or damaged ({0}); copy or export it again")]
     Damaged(String),
     /// The image has too many pixels.
-    #[error("{width}x{height} pixels is above the limit of {} megapixels; scale it down or cut it up", MAX_PIXELS / 1_000_000)]
+    #[error("{width}x{height} pixels is above the limit of {} megapixels and {MAX_SIDE} pixels a side; scale it down or cut it up", MAX_PIXELS / 1_000_000)]
     TooLarge {
         /// Its width.
         width: u32,

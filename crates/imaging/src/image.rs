@@ -12,6 +12,8 @@ use crate::{Exif, ImageError, decode};
 
 /// The most pixels that an image may have.
 pub const MAX_PIXELS: u64 = 120_000_000;
+/// The longest side that an image may have. Resizing takes time for each row, however short it is.
+pub const MAX_SIDE: u32 = 200_000;
 
 /// An upright 8-bit RGB image. Clones share their pixels.
 #[derive(Clone, PartialEq, Eq)]
@@ -90,7 +92,8 @@ impl fmt::Debug for Image {
 }
 
 pub fn check_size(width: u32, height: u32) -> Result<(), ImageError> {
-    if u64::from(width) * u64::from(height) > MAX_PIXELS { Err(ImageError::TooLarge { width, height }) } else { Ok(()) }
+    let fits = u64::from(width) * u64::from(height) <= MAX_PIXELS && width.max(height) <= MAX_SIDE;
+    if fits { Ok(()) } else { Err(ImageError::TooLarge { width, height }) }
 }
 
 pub fn encode(

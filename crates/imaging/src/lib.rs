@@ -12,7 +12,7 @@ mod tiff_colours;
 
 pub use decode::Exif;
 pub use error::ImageError;
-pub use image::{Image, MAX_PIXELS};
+pub use image::Image;
 pub use mask::Mask;
 pub use overlay::{Annotation, overlay};
 pub use resize::resize;

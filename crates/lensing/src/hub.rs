@@ -86,20 +86,28 @@ impl Repository {
     /// The cause and the remedy, unless the file is merely absent.
     fn explain(&self, error: &ApiError) -> Option<String> {
         let page = format!("https://huggingface.co/{}", self.id);
-        let request = if let ApiError::RequestError(request) = error { Some(&**request) } else { None };
-        Some(match request {
-            Some(ureq::Error::Status(404, _)) => return None,
-            Some(ureq::Error::Status(401 | 403, _)) if token().is_none() => format!(
+        let status = match error {
+            ApiError::RequestError(error) => match **error {
+                ureq::Error::Status(status, _) => Some(status),
+                ureq::Error::Transport(_) => None,
+            },
+            _ => None,
+        };
+        Some(match (status, error) {
+            (Some(404), _) => return None,
+            (Some(401 | 403), _) if token().is_none() => format!(
                 "it is gated or unknown, and there is no token; ask for access at {page} and set HF_TOKEN, or try the \
                  model `mini`"
             ),
-            Some(ureq::Error::Status(401 | 403, _)) => {
+            (Some(401 | 403), _) => {
                 format!("your token gives no access to it; check the token, and ask for access at {page}")
             }
-            Some(_) => format!("{error}; check the network, or give a folder that holds the model"),
-            None => {
-                format!("{error}; check that {} is writable and has room, and try again", self.cache.path().display())
+            (_, ApiError::MissingHeader(_) | ApiError::InvalidHeader(_)) => {
+                format!("{error} in the server's answer; run `hf download {}` first", self.id)
             }
+            (_, ApiError::LockAcquisition(_)) => "another program is fetching it; try again when that is done".into(),
+            (_, ApiError::RequestError(_)) => format!("{error}; check the network, or give a folder with the model"),
+            _ => format!("{error}; check the network and the room in {}, and try again", self.cache.path().display()),
         })
     }
 }

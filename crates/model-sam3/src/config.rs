@@ -162,7 +162,7 @@ impl Config {
 
     /// Refuses what would fail before any tensor's shape could contradict it.
     fn check_sizes(&self) -> Result<(), &'static str> {
-        let divides = |part: usize, whole: usize| part > 0 && whole > 0 && whole % part == 0;
+        let divides = |part: usize, whole: usize| part > 0 && whole > 0 && whole.is_multiple_of(part);
         let require = |holds: bool, rule| if holds { Ok(()) } else { Err(rule) };
         let (vit, width) = (self.vit(), self.width());
         require(vit.image_size <= 8192, "image_size must be at most 8192")?;

@@ -145,7 +145,7 @@ fn from_upstream(name: &str, tensor: &StoredTensor) -> Vec<(String, StoredTensor
     let extent = |axis: usize| tensor.dims().get(axis).copied().unwrap_or(0);
     let or_whole = |part: Option<StoredTensor>| part.unwrap_or_else(|| tensor.clone());
     if hub.contains('*') {
-        let rows = if extent(0) % 3 == 0 { extent(0) / 3 } else { 0 };
+        let rows = if extent(0).is_multiple_of(3) { extent(0) / 3 } else { 0 };
         let part = |(at, part)| (hub.replace('*', part), or_whole(tensor.narrow(0, at * rows..(at + 1) * rows)));
         STACKED_PARTS.into_iter().enumerate().map(part).collect()
     } else if name.ends_with("pos_embed") {
@@ -167,7 +167,7 @@ fn translate(name: &str, direction: fn(Pair) -> Pair) -> Option<String> {
 }
 
 /// If `name` starts with `from`: `to` with the same layer number, and the rest of `name`.
-fn replace_start<'a>(name: &'a str, [from, to]: Pair) -> Option<(String, &'a str)> {
+fn replace_start(name: &str, [from, to]: Pair) -> Option<(String, &str)> {
     let Some((before, after)) = from.split_once('#') else { return Some((to.into(), name.strip_prefix(from)?)) };
     let rest = name.strip_prefix(before)?;
     let (number, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).filter(|&digits| digits > 0)?);

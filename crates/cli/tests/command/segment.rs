@@ -129,7 +129,8 @@ fn bad_input_gets_one_line_and_leaves_every_file_as_it_was() {
     user.is_refused(&street(&["--prompt", "car", "--overlay", "./street.png"]), &["another name"]);
     user.is_refused(&street(&["--prompt", "car", "--overlay", "a.png", "--dump", "a.png"]), &["another name"]);
     user.is_refused(&street(&["--prompt", "car", "--overlay", "a.svg"]), &["a.svg", ".png"]);
-    user.is_refused(&street(&["--prompt", "car", "--dump", "absent/stages"]), &["absent/stages", "folder"]);
+    user.is_refused(&street(&["--prompt", "car", "--dump", "absent/stages"]), &["absent/stages", "no such folder"]);
+    user.is_refused(&street(&["--prompt", "car", "--dump", "absent/"]), &["name a file"]);
     user.is_refused(
         &["street.png", "--prompt", "car", "--model", "runs/best.pt", "--overlay", "earlier.png"],
         &["no model"],
