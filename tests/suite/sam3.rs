@@ -46,6 +46,8 @@ macro_rules! row {
 }
 
 row!(cpu, rows::CPU);
+row!(exact, rows::EXACT);
+row!(fast, rows::FAST);
 
 fn assert_repeatable(row: &Row) {
     let (mut model, image) = (row.load("mini"), crate::scene());
