@@ -3,8 +3,7 @@
 
 enum { LOADED = SYNC_WORDS - 1, EVERY_CORE = (1 << CORES) - 1 };
 
-void custom_kernel(const custom_args_t *args)
-{
+void custom_kernel(const custom_args_t *args) {
     if (IS_B) {
         read_pages(&args->code, 0, 1, args->code.cols, CUSTOM_CODE);
         noc_wait_reads();

@@ -1,10 +1,8 @@
 // Copies the rows that a table lists, from one tensor or two, into some columns of the result.
 #include "tile/rows.h"
 
-void gather_kernel(const gather_args_t *args)
-{
-    if (!IS_B && !IS_NC)
-        return;
+void gather_kernel(const gather_args_t *args) {
+    if (!IS_B && !IS_NC) return;
     const gather_scratch_t *scratch = &args->scratch[IS_NC];
     const uint32_t chunks = (args->cols + GATHER_CHUNK - 1) / GATHER_CHUNK;
     for (uint32_t item = mover_index(); item < args->out.rows * chunks; item += mover_count()) {
@@ -12,7 +10,8 @@ void gather_kernel(const gather_args_t *args)
         read_pages(&args->indices, row, 0, 1, scratch->indices);
         noc_wait_reads();
         noc_wait_writes();
-        gather_rows(&args->source, scratch->indices, (span_t){args->source_col + col, count}, scratch->tiles, scratch->bounce);
+        gather_rows(&args->source, scratch->indices, (span_t){args->source_col + col, count}, scratch->tiles,
+                    scratch->bounce);
         noc_wait_reads();
         write_pages(&args->out, page_of(&args->out, row, args->out_col + col), 1, count, scratch->tiles);
     }

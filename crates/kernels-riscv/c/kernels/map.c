@@ -13,10 +13,11 @@ typedef struct {
     span_t rows, terms;
 } batch_t;
 
-INLINE span_t own_tiles(const map_args_t *args) { return share(args->out.rows * args->out.cols, self.tiles, self.index); }
+INLINE span_t own_tiles(const map_args_t *args) {
+    return share(args->out.rows * args->out.cols, self.tiles, self.index);
+}
 
-static batch_t take_batch(const map_args_t *args, span_t *tiles)
-{
+static batch_t take_batch(const map_args_t *args, span_t *tiles) {
     uint32_t col = tiles->first / args->out.rows, row = tiles->first % args->out.rows;
     uint32_t count = min(args->batch, min(tiles->count, args->out.rows - row));
     tiles->first += count, tiles->count -= count;
@@ -25,13 +26,11 @@ static batch_t take_batch(const map_args_t *args, span_t *tiles)
 }
 
 // Each operand has a fixed part of an input slot.
-INLINE uint32_t operand_start(const map_args_t *args, uint32_t slot, uint32_t operand)
-{
+INLINE uint32_t operand_start(const map_args_t *args, uint32_t slot, uint32_t operand) {
     return slot + operand * args->batch * FP32_TILE_BYTES;
 }
 
-static void feed(const map_args_t *args)
-{
+static void feed(const map_args_t *args) {
     ring_t input = ring_open(&args->input_ring, INPUT);
     uint32_t held[MAP_SLOTS][DST_SLOTS] = {0}; // one more than the page that each place holds
     for (span_t tiles = own_tiles(args); tiles.count;) {
@@ -55,8 +54,7 @@ static void feed(const map_args_t *args)
     }
 }
 
-static void write_results(const map_args_t *args)
-{
+static void write_results(const map_args_t *args) {
     ring_t out = ring_open(&args->out_ring, OUT);
     for (span_t tiles = own_tiles(args); tiles.count;) {
         batch_t batch = take_batch(args, &tiles);
@@ -67,8 +65,7 @@ static void write_results(const map_args_t *args)
     }
 }
 
-static void compute(const map_args_t *args)
-{
+static void compute(const map_args_t *args) {
     ring_t input = ring_open(&args->input_ring, INPUT), out = ring_open(&args->out_ring, OUT);
     for (span_t tiles = own_tiles(args); tiles.count;) {
         const batch_t batch = take_batch(args, &tiles);
@@ -77,12 +74,12 @@ static void compute(const map_args_t *args)
             uint32_t slot = input_wait(&input);
             dst_begin(DST_SLOTS);
             for (uint32_t o = 0; o < args->operand_count; o++)
-                dst_load(o * args->batch, (tiles_t){operand_start(args, slot, o), args->operands[o].format}, batch.rows.count);
+                dst_load(o * args->batch, (tiles_t){operand_start(args, slot, o), args->operands[o].format},
+                         batch.rows.count);
             dst_end();
             input_release(&input);
             if (IS_T2) {
-                for (uint32_t i = 0; i < batch.rows.count; i++)
-                    vector_steps(&args->steps, i, args->batch);
+                for (uint32_t i = 0; i < batch.rows.count; i++) vector_steps(&args->steps, i, args->batch);
                 dst_pack(batch.rows.count, results, term ? ACCUMULATE : OVERWRITE);
                 dst_release();
             }
@@ -91,8 +88,7 @@ static void compute(const map_args_t *args)
     }
 }
 
-void map_kernel(const map_args_t *args)
-{
+void map_kernel(const map_args_t *args) {
     if (IS_NC)
         feed(args);
     else if (IS_B)

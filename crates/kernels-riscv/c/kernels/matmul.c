@@ -17,8 +17,7 @@ typedef struct {
 INLINE uint32_t block_count(const matmul_args_t *args) { return args->row_blocks * args->col_blocks; }
 
 // Without a shared left operand, every tile has rows of its own and all the columns.
-static block_t block_at(const matmul_args_t *args, uint32_t index)
-{
+static block_t block_at(const matmul_args_t *args, uint32_t index) {
     uint32_t row_lines = args->grid_rows, row_line = self.row, col_lines = args->grid_cols, col_line = self.col;
     if (!args->shares_left) {
         row_line = row_line * col_lines + col_line, row_lines *= col_lines;
@@ -35,7 +34,9 @@ INLINE span_t slice_at(const matmul_args_t *args, uint32_t index) { return share
 INLINE bool has_extras(const matmul_args_t *args) { return present(&args->bias) || present(&args->side); }
 
 // An extras slot holds a block's bias, and then its part of the side operand.
-INLINE uint32_t side_start(const matmul_args_t *args, block_t block) { return block.cols.count * args->bias.page_bytes; }
+INLINE uint32_t side_start(const matmul_args_t *args, block_t block) {
+    return block.cols.count * args->bias.page_bytes;
+}
 
 // A line of tiles that all get the same slots of one ring from the first of them.
 typedef struct {
@@ -45,15 +46,13 @@ typedef struct {
 } line_t;
 
 // A receiver offers one slot at a time, so that the sender's count of offers cannot be met by the quick ones alone.
-static void receive(line_t *line)
-{
+static void receive(line_t *line) {
     ring_reserve(&line->ring);
     noc_increment(line_node(0), line->ready);
     wait_until(line->ring.published, ++line->ring.written);
 }
 
-static void send(line_t *line, uint32_t slot, uint32_t bytes)
-{
+static void send(line_t *line, uint32_t slot, uint32_t bytes) {
     noc_wait_reads();
     wait_until(line->ready, (line->tiles - 1) * (line->ring.written + 1));
     noc_multicast(line->tiles, slot, slot, bytes);
@@ -62,8 +61,7 @@ static void send(line_t *line, uint32_t slot, uint32_t bytes)
 }
 
 // One row of tiles, from the taps that the slice touches.
-static void gather_left(const matmul_args_t *args, uint32_t indices, span_t slice, uint32_t local)
-{
+static void gather_left(const matmul_args_t *args, uint32_t indices, span_t slice, uint32_t local) {
     const tensor_t *left = &args->left.tensors[0];
     for (uint32_t k = slice.first, end = k + slice.count; k < end;) {
         span_t cols = {k % left->cols, min(end - k, left->cols - k % left->cols)};
@@ -72,8 +70,7 @@ static void gather_left(const matmul_args_t *args, uint32_t indices, span_t slic
     }
 }
 
-static void feed_left(const matmul_args_t *args)
-{
+static void feed_left(const matmul_args_t *args) {
     const tensor_t *left = &args->left.tensors[0];
     const uint32_t taps = args->indices.cols;
     line_t line = {ring_open(&args->left_ring, LEFT), sync_address(LEFT_READY), args->shares_left ? args->grid_cols : 1,
@@ -108,8 +105,7 @@ static void feed_left(const matmul_args_t *args)
 }
 
 // In the order in which the unpacker wants them: for each group of columns, its rows.
-static void feed_right(const matmul_args_t *args, line_t *line, span_t cols, span_t slice)
-{
+static void feed_right(const matmul_args_t *args, line_t *line, span_t cols, span_t slice) {
     const tensor_t *right = &args->right;
     uint32_t col_step = args->transposed ? right->cols : 1, depth_step = args->transposed ? 1 : right->cols;
     uint32_t slot = ring_reserve(&line->ring), end = slot;
@@ -121,11 +117,9 @@ static void feed_right(const matmul_args_t *args, line_t *line, span_t cols, spa
     send(line, slot, end - slot);
 }
 
-static void read_extras(const matmul_args_t *args, ring_t *extras, block_t block)
-{
+static void read_extras(const matmul_args_t *args, ring_t *extras, block_t block) {
     uint32_t local = ring_reserve(extras);
-    if (present(&args->bias))
-        local = read_pages(&args->bias, block.cols.first, 1, block.cols.count, local);
+    if (present(&args->bias)) local = read_pages(&args->bias, block.cols.first, 1, block.cols.count, local);
     for (uint32_t r = 0; present(&args->side) && r < block.rows.count; r++) {
         for (uint32_t c = 0; c < block.cols.count; c++)
             local = read_pages(&args->side, repeating_page(&args->side, block.rows.first + r, block.cols.first + c), 0,
@@ -135,8 +129,7 @@ static void read_extras(const matmul_args_t *args, ring_t *extras, block_t block
     ring_publish(extras);
 }
 
-static void write_block(const matmul_args_t *args, ring_t *out, block_t block)
-{
+static void write_block(const matmul_args_t *args, ring_t *out, block_t block) {
     uint32_t local = ring_wait(out);
     for (uint32_t r = block.rows.first; r < block.rows.first + block.rows.count; r++)
         local = write_pages(&args->out, page_of(&args->out, r, block.cols.first), 1, block.cols.count, local);
@@ -145,11 +138,9 @@ static void write_block(const matmul_args_t *args, ring_t *out, block_t block)
 }
 
 // A block is written once the next one's first slices are under way, so that the matrix unit never waits for it.
-static void feed_right_and_write(const matmul_args_t *args)
-{
+static void feed_right_and_write(const matmul_args_t *args) {
     ring_t extras = ring_open(&args->extras_ring, EXTRAS), out = ring_open(&args->out_ring, OUT);
-    line_t line = {ring_open(&args->right_ring, RIGHT), sync_address(RIGHT_READY), args->grid_rows,
-                   self.row == 0};
+    line_t line = {ring_open(&args->right_ring, RIGHT), sync_address(RIGHT_READY), args->grid_rows, self.row == 0};
     block_t previous = {0};
     for (uint32_t index = 0; index < block_count(args); index++) {
         block_t block = block_at(args, index);
@@ -158,12 +149,9 @@ static void feed_right_and_write(const matmul_args_t *args)
                 feed_right(args, &line, block.cols, slice_at(args, s));
             else
                 receive(&line);
-            if (s + 1 != min(args->slices, args->right_ring.slots))
-                continue;
-            if (index)
-                write_block(args, &out, previous);
-            if (has_extras(args))
-                read_extras(args, &extras, block);
+            if (s + 1 != min(args->slices, args->right_ring.slots)) continue;
+            if (index) write_block(args, &out, previous);
+            if (has_extras(args)) read_extras(args, &extras, block);
         }
         previous = block;
     }
@@ -171,12 +159,10 @@ static void feed_right_and_write(const matmul_args_t *args)
 }
 
 // Adds the bias and the side operand to `count` tiles from column `c` of the block, which are tiles `at` on in it.
-INLINE void add_extras(const matmul_args_t *args, uint32_t extras, block_t block, uint32_t c, uint32_t at, uint32_t count)
-{
-    if (present(&args->bias))
-        dst_add(0, tiles_at(extras, args->bias.format, c), count);
-    if (!present(&args->side))
-        return;
+INLINE void add_extras(const matmul_args_t *args, uint32_t extras, block_t block, uint32_t c, uint32_t at,
+                       uint32_t count) {
+    if (present(&args->bias)) dst_add(0, tiles_at(extras, args->bias.format, c), count);
+    if (!present(&args->side)) return;
     extras += side_start(args, block);
     if (args->adds_side)
         dst_add(0, tiles_at(extras, args->side.format, at), count);
@@ -185,8 +171,7 @@ INLINE void add_extras(const matmul_args_t *args, uint32_t extras, block_t block
 }
 
 // Eleven bits of the earlier slices' sums are plenty for a bf16 result, and arrive without a handshake.
-INLINE void resume_sums(const matmul_args_t *args, ring_t *sums, tiles_t sum, uint32_t count)
-{
+INLINE void resume_sums(const matmul_args_t *args, ring_t *sums, tiles_t sum, uint32_t count) {
     input_wait(sums);
     if (args->out.format == TILE_FORMAT_FP32)
         dst_load(0, sum, count);
@@ -195,8 +180,7 @@ INLINE void resume_sums(const matmul_args_t *args, ring_t *sums, tiles_t sum, ui
     feedback_done(sums);
 }
 
-static void compute(const matmul_args_t *args)
-{
+static void compute(const matmul_args_t *args) {
     ring_t left = ring_open(&args->left_ring, LEFT), right = ring_open(&args->right_ring, RIGHT);
     ring_t extras = ring_open(&args->extras_ring, EXTRAS), out = ring_open(&args->out_ring, OUT);
     ring_t sums = ring_open(&args->sums, SUMS); // one slot, published for each group whose sums are complete
@@ -216,40 +200,32 @@ static void compute(const matmul_args_t *args)
                     const tiles_t sum = tiles_at(sums.layout.address, TILE_FORMAT_FP32, at);
                     product.count = min(group, block.cols.count - c);
                     dst_begin(DST_SLOTS);
-                    if (last && slices > 1)
-                        resume_sums(args, &sums, sum, product.count);
+                    if (last && slices > 1) resume_sums(args, &sums, sum, product.count);
                     dst_multiply(tiles_at(lefts, left_format, r * product.depth),
                                  tiles_at(rights, right_format, c * product.depth), &product);
-                    if (last)
-                        add_extras(args, addends, block, c, at, product.count);
+                    if (last) add_extras(args, addends, block, c, at, product.count);
                     dst_end();
-                    if (!IS_T2)
-                        continue;
+                    if (!IS_T2) continue;
                     if (last) {
-                        for (uint32_t slot = 0; slot < product.count; slot++)
-                            vector_steps(&args->steps, slot, group);
+                        for (uint32_t slot = 0; slot < product.count; slot++) vector_steps(&args->steps, slot, group);
                         dst_pack(product.count, tiles_at(results, args->out.format, at), OVERWRITE);
                     } else {
                         dst_pack(product.count, sum, s ? ACCUMULATE : OVERWRITE);
                     }
                     dst_release();
-                    if (s + 2 == slices)
-                        output_publish(&sums);
+                    if (s + 2 == slices) output_publish(&sums);
                 }
             }
             input_release(&left);
             input_release(&right);
         }
-        if (has_extras(args))
-            input_release(&extras);
+        if (has_extras(args)) input_release(&extras);
         output_publish(&out);
     }
 }
 
-void matmul_kernel(const matmul_args_t *args)
-{
-    if (self.row >= args->grid_rows || self.col >= args->grid_cols)
-        return;
+void matmul_kernel(const matmul_args_t *args) {
+    if (self.row >= args->grid_rows || self.col >= args->grid_cols) return;
     if (IS_NC)
         feed_left(args);
     else if (IS_B)

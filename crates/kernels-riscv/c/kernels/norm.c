@@ -12,16 +12,11 @@ enum { PARAMETER_SLOT = 2 };                             // the slots before it 
 
 INLINE span_t own_rows(const norm_args_t *args) { return share(args->x.rows, self.tiles, self.index); }
 
-#define EACH_CHUNK(chunk)                                                                                              \
-    for (span_t chunk = {0, min(NORM_CHUNK, args->x.cols)}; chunk.count;                                               \
-         chunk.first += chunk.count, chunk.count = min(NORM_CHUNK, args->x.cols - chunk.first))
-
-static void feed(const norm_args_t *args, span_t rows)
-{
+static void feed(const norm_args_t *args, span_t rows) {
     const tensor_t *x = &args->x;
     ring_t input = ring_open(&args->input_ring, INPUT);
     for (uint32_t pass = 0; pass < 2 * rows.count; pass++) {
-        EACH_CHUNK(chunk) {
+        EACH_CHUNK(chunk, NORM_CHUNK, args->x.cols) {
             uint32_t page = page_of(x, rows.first + pass / 2, chunk.first);
             uint32_t end = read_pages(x, page, 1, chunk.count, ring_reserve(&input));
             noc_wait_reads();
@@ -32,14 +27,13 @@ static void feed(const norm_args_t *args, span_t rows)
     }
 }
 
-static void read_parameters_and_write(const norm_args_t *args, span_t rows)
-{
+static void read_parameters_and_write(const norm_args_t *args, span_t rows) {
     ring_t parameters = ring_open(&args->parameters_ring, PARAMETERS), out = ring_open(&args->out_ring, OUT);
     read_pages(&args->parameters, 0, 1, args->parameters.cols, ring_reserve(&parameters));
     noc_wait_reads();
     ring_publish(&parameters);
     for (uint32_t row = rows.first; row < rows.first + rows.count; row++) {
-        EACH_CHUNK(chunk) {
+        EACH_CHUNK(chunk, NORM_CHUNK, args->x.cols) {
             write_pages(&args->out, page_of(&args->out, row, chunk.first), 1, chunk.count, ring_wait(&out));
             noc_wait_writes();
             ring_release(&out);
@@ -47,8 +41,7 @@ static void read_parameters_and_write(const norm_args_t *args, span_t rows)
     }
 }
 
-static void add_to_sums(uint32_t tiles, bool first)
-{
+static void add_to_sums(uint32_t tiles, bool first) {
     const uint32_t sums = statistic_offset(SUMS), squares = statistic_offset(SQUARES);
     v_seek(dst_half);
     for (uint32_t group = 0; group < ROW_GROUPS; group++) {
@@ -68,8 +61,7 @@ static void add_to_sums(uint32_t tiles, bool first)
     }
 }
 
-static void sums_to_scales(const norm_args_t *args)
-{
+static void sums_to_scales(const norm_args_t *args) {
     const uint32_t squares = statistic_row(SQUARES) - statistic_row(SUMS);
     v_program(C0, args->mean_factor);
     v_program(C1, args->square_factor);
@@ -96,11 +88,11 @@ static void sums_to_scales(const norm_args_t *args)
 }
 
 // A tile of parameters serves four columns of tiles: for each, four equal rows of weights and four of biases.
-static void normalise(uint32_t slot, uint32_t col)
-{
+static void normalise(uint32_t slot, uint32_t col) {
     for (uint32_t strip = 0; strip < SLOT_ROWS; strip += STRIP_ROWS) {
         const uint32_t values = slot * SLOT_ROWS + strip;
-        const uint32_t weights = PARAMETER_SLOT * SLOT_ROWS + strip + col % NORM_COLS_PER_PARAMETER_TILE * 2 * GROUP_ROWS;
+        const uint32_t weights =
+            PARAMETER_SLOT * SLOT_ROWS + strip + col % NORM_COLS_PER_PARAMETER_TILE * 2 * GROUP_ROWS;
         const uint32_t scales = (statistic_offset(SCALES) - values) % DST_ROW_MODULUS;
         const uint32_t shifts = (statistic_offset(SHIFTS) - values) % DST_ROW_MODULUS;
         v_seek(dst_half + weights);
@@ -119,12 +111,11 @@ static void normalise(uint32_t slot, uint32_t col)
     }
 }
 
-static void compute(const norm_args_t *args, span_t rows)
-{
+static void compute(const norm_args_t *args, span_t rows) {
     ring_t input = ring_open(&args->input_ring, INPUT), out = ring_open(&args->out_ring, OUT);
     const ring_t parameters = ring_open(&args->parameters_ring, PARAMETERS);
     for (uint32_t row = 0; row < rows.count; row++) {
-        EACH_CHUNK(chunk) {
+        EACH_CHUNK(chunk, NORM_CHUNK, args->x.cols) {
             const uint32_t x = input_wait(&input);
             for (uint32_t c = 0; c < chunk.count; c += WORKING_SLOTS) {
                 uint32_t count = min(WORKING_SLOTS, chunk.count - c);
@@ -138,20 +129,19 @@ static void compute(const norm_args_t *args, span_t rows)
             }
             input_release(&input);
         }
-        if (IS_T2)
-            sums_to_scales(args);
+        if (IS_T2) sums_to_scales(args);
         const uint32_t weights = input_wait(&parameters);
-        EACH_CHUNK(chunk) {
+        EACH_CHUNK(chunk, NORM_CHUNK, args->x.cols) {
             const uint32_t x = input_wait(&input), results = output_reserve(&out);
             for (uint32_t c = 0; c < chunk.count; c += PARAMETER_SLOT) {
                 uint32_t count = min(PARAMETER_SLOT, chunk.count - c), col = chunk.first + c;
                 dst_begin(WORKING_SLOTS);
                 dst_load(0, tiles_at(x, args->x.format, c), count);
-                dst_load(PARAMETER_SLOT, tiles_at(weights, args->parameters.format, col / NORM_COLS_PER_PARAMETER_TILE), 1);
+                dst_load(PARAMETER_SLOT, tiles_at(weights, args->parameters.format, col / NORM_COLS_PER_PARAMETER_TILE),
+                         1);
                 dst_end();
                 if (IS_T2) {
-                    for (uint32_t slot = 0; slot < count; slot++)
-                        normalise(slot, col + slot);
+                    for (uint32_t slot = 0; slot < count; slot++) normalise(slot, col + slot);
                     dst_pack(count, tiles_at(results, args->out.format, c), OVERWRITE);
                     dst_release();
                 }
@@ -162,11 +152,9 @@ static void compute(const norm_args_t *args, span_t rows)
     }
 }
 
-void norm_kernel(const norm_args_t *args)
-{
+void norm_kernel(const norm_args_t *args) {
     span_t rows = own_rows(args);
-    if (!rows.count)
-        return;
+    if (!rows.count) return;
     if (IS_NC)
         feed(args, rows);
     else if (IS_B)

@@ -7,14 +7,12 @@ typedef struct {
     uint32_t source, page, offset; // the offset is in bytes
 } element_t;
 
-INLINE element_t decode(uint32_t entry, uint32_t value_bytes)
-{
+INLINE element_t decode(uint32_t entry, uint32_t value_bytes) {
     return (element_t){entry / SECOND_SOURCE, entry % SECOND_SOURCE / TILE_VALUES, entry % TILE_VALUES * value_bytes};
 }
 
 // Fetches the line of each element, unless its predecessor shares it, and leaves the element's address in its entry.
-static void fetch_lines(const shuffle_args_t *args, uint32_t *entries, uint32_t lines, uint32_t value_bytes)
-{
+static void fetch_lines(const shuffle_args_t *args, uint32_t *entries, uint32_t lines, uint32_t value_bytes) {
     const uint32_t line_mask = ~(SHUFFLE_LINE_BYTES / value_bytes - 1);
     uint32_t fetched = NO_INDEX, line = lines - SHUFFLE_LINE_BYTES;
     for (uint32_t *entry = entries; entry < entries + TILE_VALUES; entry++) {
@@ -32,10 +30,8 @@ static void fetch_lines(const shuffle_args_t *args, uint32_t *entries, uint32_t 
     }
 }
 
-void shuffle_kernel(const shuffle_args_t *args)
-{
-    if (!IS_B && !IS_NC)
-        return;
+void shuffle_kernel(const shuffle_args_t *args) {
+    if (!IS_B && !IS_NC) return;
     const shuffle_scratch_t *scratch = &args->scratch[IS_NC];
     const uint32_t value_bytes = args->out.page_bytes / TILE_VALUES, tile = scratch->tile;
     uint32_t *entries = (uint32_t *)scratch->entries;

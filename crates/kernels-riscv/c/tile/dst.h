@@ -19,13 +19,13 @@ typedef struct {
     tile_format_t format;
 } tiles_t;
 
-INLINE uint32_t tile_bytes(tile_format_t format)
-{
-    return format == TILE_FORMAT_BF16 ? BF16_TILE_BYTES : format == TILE_FORMAT_FP32 ? FP32_TILE_BYTES : BFP8_TILE_BYTES;
+INLINE uint32_t tile_bytes(tile_format_t format) {
+    return format == TILE_FORMAT_BF16   ? BF16_TILE_BYTES
+           : format == TILE_FORMAT_FP32 ? FP32_TILE_BYTES
+                                        : BFP8_TILE_BYTES;
 }
 
-INLINE tiles_t tiles_at(uint32_t address, tile_format_t format, uint32_t skipped)
-{
+INLINE tiles_t tiles_at(uint32_t address, tile_format_t format, uint32_t skipped) {
     return (tiles_t){address + skipped * tile_bytes(format), format};
 }
 
@@ -39,40 +39,38 @@ typedef struct {
 // The first row of the half in which this core works.
 extern uint32_t dst_half;
 
-void unpack_boot(void), unpack_multiply(tiles_t left, tiles_t right, const product_t *product);
-void unpack_add(tiles_t tiles, uint32_t count), unpack_to_dst(uint32_t slot, uint32_t address, uint32_t count);
-void math_boot(void), math_begin(uint32_t slots), math_multiply(const product_t *product);
-void math_add(uint32_t slot, uint32_t count), math_yield_to_unpacker(void);
-void pack_boot(void), vector_boot(void);
+// Each core's part of the calls below.
+void unpack_boot(void);
+void unpack_multiply(tiles_t left, tiles_t right, const product_t *product);
+void unpack_add(tiles_t tiles, uint32_t count);
+void unpack_to_dst(uint32_t slot, uint32_t address, uint32_t count);
+void math_boot(void);
+void math_begin(uint32_t slots);
+void math_multiply(const product_t *product);
+void math_add(uint32_t slot, uint32_t count);
+void math_yield_to_unpacker(void);
+void pack_boot(void);
+void vector_boot(void);
 
 // Takes the next half, and zeroes its first `slots`. The others keep what they hold.
-INLINE void dst_begin(uint32_t slots)
-{
-    if (IS_T1)
-        math_begin(slots);
+INLINE void dst_begin(uint32_t slots) {
+    if (IS_T1) math_begin(slots);
 }
 
 // Adds a row of tiles times a block of tiles to the first slots.
-INLINE void dst_multiply(tiles_t left, tiles_t right, const product_t *product)
-{
-    if (IS_T0)
-        unpack_multiply(left, right, product);
-    if (IS_T1)
-        math_multiply(product);
+INLINE void dst_multiply(tiles_t left, tiles_t right, const product_t *product) {
+    if (IS_T0) unpack_multiply(left, right, product);
+    if (IS_T1) math_multiply(product);
 }
 
 // Adds `count` tiles to the slots from `slot` on. Only 11 bits of an fp32 value arrive this way.
-INLINE void dst_add(uint32_t slot, tiles_t tiles, uint32_t count)
-{
-    if (IS_T0)
-        unpack_add(tiles, count);
-    if (IS_T1)
-        math_add(slot, count);
+INLINE void dst_add(uint32_t slot, tiles_t tiles, uint32_t count) {
+    if (IS_T0) unpack_add(tiles, count);
+    if (IS_T1) math_add(slot, count);
 }
 
 // Puts every bit of `count` tiles into slots that hold zeros.
-INLINE void dst_load(uint32_t slot, tiles_t tiles, uint32_t count)
-{
+INLINE void dst_load(uint32_t slot, tiles_t tiles, uint32_t count) {
     if (tiles.format != TILE_FORMAT_FP32)
         dst_add(slot, tiles, count);
     else if (IS_T0)
@@ -82,10 +80,8 @@ INLINE void dst_load(uint32_t slot, tiles_t tiles, uint32_t count)
 }
 
 // Hands the half to T2.
-INLINE void dst_end(void)
-{
-    if (IS_T1)
-        semaphore_post(FULL_HALVES);
+INLINE void dst_end(void) {
+    if (IS_T1) semaphore_post(FULL_HALVES);
     if (IS_T2)
         semaphore_wait(FULL_HALVES, WHILE_ZERO);
     else
@@ -98,8 +94,7 @@ typedef enum { OVERWRITE, ACCUMULATE } pack_mode_t;
 void dst_pack(uint32_t count, tiles_t to, pack_mode_t mode);
 
 // On T2: gives the half back.
-INLINE void dst_release(void)
-{
+INLINE void dst_release(void) {
     semaphore_take(FULL_HALVES);
     dst_half ^= HALF_ROWS;
 }

@@ -19,33 +19,28 @@ enum { PRODUCT_REPLAY = 0, SUM_REPLAY = PRODUCT_STEPS };
 
 static bool transposing;
 
-INLINE uint32_t source_steps(int srca, int srcb)
-{
+INLINE uint32_t source_steps(int srca, int srcb) {
     return FIELD(THREAD_ADDR_MOD_AB_SEC0_SrcAIncr, srca & (SOURCE_ROWS - 1)) |
            FIELD(THREAD_ADDR_MOD_AB_SEC0_SrcBIncr, srcb & (SOURCE_ROWS - 1));
 }
 
 // The unpacker transposes each 16x16 face in place, so the two faces off the diagonal trade roles.
-INLINE void set_walk(bool transposed)
-{
+INLINE void set_walk(bool transposed) {
     const int strip = transposed ? FACE_ROWS : STRIP_ROWS, half = transposed ? STRIP_ROWS : FACE_ROWS;
     set_address_modifier(NEXT_STRIP, source_steps(strip, BLOCK_ROWS - STRIP_ROWS), 0);
     set_address_modifier(SECOND_HALF, source_steps(half - strip, BLOCK_ROWS), 0);
     transposing = transposed;
 }
 
-INLINE void multiply_step(uint32_t step, uint32_t then, uint32_t release)
-{
+INLINE void multiply_step(uint32_t step, uint32_t then, uint32_t release) {
     tensix(TT_MVMUL(release, 0, then, step * BLOCK_ROWS % SLOT_ROWS));
 }
 
-INLINE void add_step(uint32_t step, uint32_t then, uint32_t release)
-{
+INLINE void add_step(uint32_t step, uint32_t then, uint32_t release) {
     tensix(TT_ELWADD(release, 1, 0, then, step * BLOCK_ROWS));
 }
 
-void math_boot(void)
-{
+void math_boot(void) {
     const uint32_t rewind = FIELD(THREAD_ADDR_MOD_AB_SEC0_SrcAClear, 1) | FIELD(THREAD_ADDR_MOD_AB_SEC0_SrcBClear, 1);
     const uint32_t first_phase = FIELD(THREAD_ADDR_MOD_DST_SEC0_FidelityClear, 1);
     set_thread_config(THREAD_DISABLE_IMPLIED_SRCA_FMT_Base_WORD, 0);
@@ -66,8 +61,7 @@ void math_boot(void)
         multiply_step(step, step % 4 != 3 ? NEXT_BLOCK : step == 7 ? SECOND_HALF : NEXT_STRIP, 0);
     record_replay(SUM_REPLAY, SUM_STEPS - 1);
 #pragma GCC unroll 8
-    for (uint32_t step = 0; step < SUM_STEPS - 1; step++)
-        add_step(step, NEXT_ADDENDS, 0);
+    for (uint32_t step = 0; step < SUM_STEPS - 1; step++) add_step(step, NEXT_ADDENDS, 0);
 
     tensix(TT_SEMINIT(2, 0, 1u << FULL_HALVES));
     tensix(TT_SEMINIT(1, 0, 1u << HALF_CLEARED));
@@ -75,8 +69,7 @@ void math_boot(void)
 }
 
 // T1 clears Dst, and not T2, because the chip loses an unpacker's write to Dst that meets a ZEROACC in the same cycle.
-void math_begin(uint32_t slots)
-{
+void math_begin(uint32_t slots) {
     enum { CLEAR_FACE = 1, CLEAR_HALF = 2 };
     semaphore_wait(FULL_HALVES, WHILE_FULL);
     seek_dst(dst_half); // faces count from the start of the half that this names
@@ -87,8 +80,7 @@ void math_begin(uint32_t slots)
             tensix(TT_ZEROACC(CLEAR_FACE, 1, 0, STAY, face));
 }
 
-INLINE void multiply_tile(uint32_t phases, uint32_t then, uint32_t release)
-{
+INLINE void multiply_tile(uint32_t phases, uint32_t then, uint32_t release) {
     for (; phases > 1; phases--) {
         replay(PRODUCT_REPLAY, PRODUCT_STEPS - 1);
         multiply_step(PRODUCT_STEPS - 1, NEXT_PHASE, 0);
@@ -97,21 +89,16 @@ INLINE void multiply_tile(uint32_t phases, uint32_t then, uint32_t release)
     multiply_step(PRODUCT_STEPS - 1, then, release);
 }
 
-INLINE void multiply_tiles(uint32_t depth, uint32_t count, uint32_t phases)
-{
+INLINE void multiply_tiles(uint32_t depth, uint32_t count, uint32_t phases) {
     for (; depth; depth--) {
-        for (uint32_t c = count; c > 1; c--)
-            multiply_tile(phases, NEXT_TILE, RELEASE_SRCA);
+        for (uint32_t c = count; c > 1; c--) multiply_tile(phases, NEXT_TILE, RELEASE_SRCA);
         multiply_tile(phases, FIRST_TILE, RELEASE_SRCA | RELEASE_SRCB);
     }
 }
 
-void math_multiply(const product_t *product)
-{
-    if (product->transposed && !transposing)
-        set_walk(true);
-    if (!product->transposed && transposing)
-        set_walk(false);
+void math_multiply(const product_t *product) {
+    if (product->transposed && !transposing) set_walk(true);
+    if (!product->transposed && transposing) set_walk(false);
     seek_dst(dst_half);
     // A LoFi product leaves the core 16 cycles, so the usual fidelities get loops of their own.
     if (product->phases == 1)
@@ -122,8 +109,7 @@ void math_multiply(const product_t *product)
         multiply_tiles(product->depth, product->count, product->phases);
 }
 
-void math_add(uint32_t slot, uint32_t count)
-{
+void math_add(uint32_t slot, uint32_t count) {
     seek_dst(dst_half + slot * SLOT_ROWS);
     for (; count > 1; count--) {
         replay(SUM_REPLAY, SUM_STEPS - 1);
@@ -133,8 +119,7 @@ void math_add(uint32_t slot, uint32_t count)
     add_step(SUM_STEPS - 1, FIRST_TILE, RELEASE_SRCA | RELEASE_SRCB);
 }
 
-void math_yield_to_unpacker(void)
-{
+void math_yield_to_unpacker(void) {
     semaphore_post(HALF_CLEARED);
     semaphore_wait(TILE_LOADED, WHILE_ZERO);
     semaphore_take(TILE_LOADED);

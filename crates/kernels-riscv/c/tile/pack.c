@@ -11,16 +11,15 @@ static pack_mode_t packed_mode;
 
 INLINE void pack_step(bool last) { tensix(TT_PACR(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, last)); }
 
-static void configure(tile_format_t format, pack_mode_t mode)
-{
+static void configure(tile_format_t format, pack_mode_t mode) {
     if (format != packed_format) {
         set_config(CFG_ALU_FORMAT_SPEC_REG2_Dstacc_WORD, FIELD(CFG_ALU_FORMAT_SPEC_REG2_Dstacc, format) |
-                                                         FIELD(CFG_ALU_ACC_CTRL_Fp32_enabled, 1) |
-                                                         FIELD(CFG_ALU_ACC_CTRL_SFPU_Fp32_enabled, 1));
+                                                             FIELD(CFG_ALU_ACC_CTRL_Fp32_enabled, 1) |
+                                                             FIELD(CFG_ALU_ACC_CTRL_SFPU_Fp32_enabled, 1));
         set_config(CFG_THCON_SEC0_REG1_In_data_format_WORD, FIELD(CFG_THCON_SEC0_REG1_Disable_zero_compress, 1) |
-                                                            FIELD(CFG_THCON_SEC0_REG1_Disable_pack_zero_flags, 1) |
-                                                            FIELD(CFG_THCON_SEC0_REG1_In_data_format, format) |
-                                                            FIELD(CFG_THCON_SEC0_REG1_Out_data_format, format));
+                                                                FIELD(CFG_THCON_SEC0_REG1_Disable_pack_zero_flags, 1) |
+                                                                FIELD(CFG_THCON_SEC0_REG1_In_data_format, format) |
+                                                                FIELD(CFG_THCON_SEC0_REG1_Out_data_format, format));
         set_config(CFG_PCK0_ADDR_CTRL_XY_REG_0_Ystride_WORD,
                    FIELD(CFG_PCK0_ADDR_CTRL_XY_REG_0_Ystride, tile_bytes(format) / SLOT_ROWS));
         packed_format = format;
@@ -31,13 +30,13 @@ static void configure(tile_format_t format, pack_mode_t mode)
     }
 }
 
-void pack_boot(void)
-{
+void pack_boot(void) {
     set_config(CFG_ALU_FORMAT_SPEC_REG_SrcA_override_WORD, 0);
     set_config(CFG_STACC_RELU_ApplyRelu_WORD, 0);
     set_config(CFG_PCK_DEST_RD_CTRL_Read_32b_data_WORD, FIELD(CFG_PCK_DEST_RD_CTRL_Read_32b_data, 1));
     set_config(CFG_PCK_EDGE_OFFSET_SEC0_mask_WORD, FIELD(CFG_PCK_EDGE_OFFSET_SEC0_mask, (1 << ROW_VALUES) - 1));
-    set_config(CFG_PACK_COUNTERS_SEC0_pack_reads_per_xy_plane_WORD, FIELD(CFG_PACK_COUNTERS_SEC0_pack_reads_per_xy_plane, 16));
+    set_config(CFG_PACK_COUNTERS_SEC0_pack_reads_per_xy_plane_WORD,
+               FIELD(CFG_PACK_COUNTERS_SEC0_pack_reads_per_xy_plane, 16));
     set_config(CFG_PCK0_ADDR_CTRL_ZW_REG_0_Zstride_WORD, 0);
     set_config(CFG_PCK0_ADDR_CTRL_XY_REG_1_Ystride_WORD, 0);
     set_config(CFG_THCON_SEC0_REG1_Exp_section_size_WORD, 0);
@@ -52,20 +51,17 @@ void pack_boot(void)
 
     record_replay(PACK_REPLAY, TILE_STEPS);
 #pragma GCC unroll 16
-    for (uint32_t step = 0; step < TILE_STEPS; step++)
-        pack_step(false);
+    for (uint32_t step = 0; step < TILE_STEPS; step++) pack_step(false);
 }
 
 // Tiles without shared exponents are plain runs of rows, so several go out as one run under one address.
-void dst_pack(uint32_t count, tiles_t to, pack_mode_t mode)
-{
+void dst_pack(uint32_t count, tiles_t to, pack_mode_t mode) {
     enum { INPUT_CHANNEL = 0, DIMENSION_Y = 1 };
     stall(UNTIL_IDLE);
     configure(to.format, mode);
     set_config(CFG_THCON_SEC0_REG1_L1_Dest_addr_WORD, l1_line(to.address));
     tensix(TT_SETADC(COUNTERS_PACKER, INPUT_CHANNEL, DIMENSION_Y, dst_half));
-    for (; count > 1; count--)
-        replay(PACK_REPLAY, TILE_STEPS);
+    for (; count > 1; count--) replay(PACK_REPLAY, TILE_STEPS);
     replay(PACK_REPLAY, TILE_STEPS - 1);
     pack_step(true);
 }

@@ -8,33 +8,28 @@
 typedef struct {
     ring_layout_t layout;
     uint32_t published, released; // the two words' addresses
-    uint32_t written, read; // this core's own counts
+    uint32_t written, read;       // this core's own counts
 } ring_t;
 
 // `index` tells the rings of one kernel apart. Ring `index` takes sync words `2 * index` and the next.
-INLINE ring_t ring_open(const ring_layout_t *layout, uint32_t index)
-{
+INLINE ring_t ring_open(const ring_layout_t *layout, uint32_t index) {
     return (ring_t){*layout, sync_address(2 * index), sync_address(2 * index + 1), 0, 0};
 }
 
-INLINE uint32_t ring_slot(const ring_t *ring, uint32_t count)
-{
+INLINE uint32_t ring_slot(const ring_t *ring, uint32_t count) {
     return ring->layout.address + (count & (ring->layout.slots - 1)) * ring->layout.slot_bytes;
 }
 
 // Waits for a free slot, and gives its address.
-INLINE uint32_t ring_reserve(const ring_t *ring)
-{
+INLINE uint32_t ring_reserve(const ring_t *ring) {
     wait_until(ring->released, ring->written + 1 - ring->layout.slots);
     return ring_slot(ring, ring->written);
 }
 
-INLINE void ring_publish(ring_t *ring)
-{ publish(ring->published, ++ring->written); }
+INLINE void ring_publish(ring_t *ring) { publish(ring->published, ++ring->written); }
 
 // Waits for the oldest slot that this core has not released, and gives its address.
-INLINE uint32_t ring_wait(const ring_t *ring)
-{
+INLINE uint32_t ring_wait(const ring_t *ring) {
     wait_until(ring->published, ring->read + 1);
     return ring_slot(ring, ring->read);
 }
@@ -45,8 +40,7 @@ INLINE void ring_release(ring_t *ring) { publish(ring->released, ++ring->read); 
 
 INLINE uint32_t input_wait(const ring_t *ring) { return IS_T0 ? ring_wait(ring) : 0; }
 
-INLINE void input_release(ring_t *ring)
-{
+INLINE void input_release(ring_t *ring) {
     if (IS_T0) {
         tensix_finish();
         ring_release(ring);
@@ -55,8 +49,7 @@ INLINE void input_release(ring_t *ring)
 
 INLINE uint32_t output_reserve(const ring_t *ring) { return IS_T2 ? ring_reserve(ring) : 0; }
 
-INLINE void output_publish(ring_t *ring)
-{
+INLINE void output_publish(ring_t *ring) {
     if (IS_T2) {
         tensix_finish();
         ring_publish(ring);

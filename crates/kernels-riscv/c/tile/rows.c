@@ -6,24 +6,21 @@
 enum { DRAM_READ_ALIGNMENT = 64, HALF_ALIGNMENT = DRAM_READ_ALIGNMENT / 2 };
 
 // How many rows from `row` on can move in one piece: neighbours within one source tile, or zeros.
-static uint32_t run_length(const uint32_t *indices, uint32_t row)
-{
+static uint32_t run_length(const uint32_t *indices, uint32_t row) {
     uint32_t first = indices[row], length = 1;
     uint32_t step = first != NO_INDEX, most = min(TILE_SIDE - row, step ? TILE_SIDE - first % TILE_SIDE : TILE_SIDE);
-    while (length < most && indices[row + length] == first + step * length)
-        length++;
+    while (length < most && indices[row + length] == first + step * length) length++;
     return length;
 }
 
 // Copies the same bytes of `strips` adjacent strips within this tile's L1.
-static void copy_strips(uint32_t from, uint32_t from_step, uint32_t to, uint32_t to_step, uint32_t strips, uint32_t bytes)
-{
+static void copy_strips(uint32_t from, uint32_t from_step, uint32_t to, uint32_t to_step, uint32_t strips,
+                        uint32_t bytes) {
     for (uint32_t node = tile_nodes[self.index]; strips; strips--, from += from_step, to += to_step)
         noc_read_packet(node, from, to, bytes);
 }
 
-void gather_rows(const row_source_t *source, uint32_t indices, span_t cols, uint32_t local, uint32_t bounce)
-{
+void gather_rows(const row_source_t *source, uint32_t indices, span_t cols, uint32_t local, uint32_t bounce) {
     const uint32_t *index = (const uint32_t *)indices;
     const uint32_t strip_bytes = source->tensors[0].page_bytes / STRIPS, row_bytes = strip_bytes / TILE_SIDE;
     const uint32_t strips = STRIPS * cols.count;
@@ -47,8 +44,7 @@ void gather_rows(const row_source_t *source, uint32_t indices, span_t cols, uint
             noc_read_packet(tile.node, tile.address + from + strip_bytes, to + strip_bytes, bytes);
         }
     }
-    if (!bounced)
-        return;
+    if (!bounced) return;
     noc_wait_reads();
     for (; bounced; bounced &= bounced - 1) {
         uint32_t row = (uint32_t)__builtin_ctz(bounced), offset = row * row_bytes;

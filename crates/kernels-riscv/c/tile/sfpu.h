@@ -20,8 +20,7 @@ typedef enum { STAY, NEXT_VECTOR, NEXT_GROUP } advance_t;
 
 enum { AS_FP32 = 3, NEGATE_PRODUCT = 1, NEGATE_ADDEND = 2 };
 
-INLINE uint32_t bits_of(float value)
-{
+INLINE uint32_t bits_of(float value) {
     union {
         float value;
         uint32_t bits;
@@ -29,8 +28,7 @@ INLINE uint32_t bits_of(float value)
     return both.bits;
 }
 
-INLINE void v_seek(uint32_t row)
-{
+INLINE void v_seek(uint32_t row) {
     seek_dst(row);
     clear_row_counters();
 }
@@ -39,19 +37,16 @@ INLINE void v_nop(void) { tensix(TT_SFPNOP()); }
 INLINE void v_load(lreg_t to, uint32_t offset) { tensix(TT_SFPLOAD(to, AS_FP32, STAY, offset)); }
 INLINE void v_store(lreg_t from, uint32_t offset, advance_t then) { tensix(TT_SFPSTORE(from, AS_FP32, then, offset)); }
 
-INLINE void v_bits(lreg_t to, uint32_t bits)
-{
+INLINE void v_bits(lreg_t to, uint32_t bits) {
     enum { AS_BF16 = 0, LOWER_HALF = 10 };
     tensix(TT_SFPLOADI(to, AS_BF16, bits >> 16));
-    if (!__builtin_constant_p(bits) || (bits & 0xFFFF))
-        tensix(TT_SFPLOADI(to, LOWER_HALF, bits & 0xFFFF));
+    if (!__builtin_constant_p(bits) || (bits & 0xFFFF)) tensix(TT_SFPLOADI(to, LOWER_HALF, bits & 0xFFFF));
 }
 
 INLINE void v_set(lreg_t to, float value) { v_bits(to, bits_of(value)); }
 
 // Overwrites L0.
-INLINE void v_program(lreg_t constant, uint32_t bits)
-{
+INLINE void v_program(lreg_t constant, uint32_t bits) {
     v_bits(L0, bits);
     tensix(TT_SFPCONFIG(0, constant, 0));
 }
@@ -85,30 +80,26 @@ INLINE void v_sign_onto(lreg_t sign, lreg_t from) { tensix(TT_SFPSETSGN(0, from,
 INLINE void v_mantissa(lreg_t to, lreg_t from) { tensix(TT_SFPSETEXP(127, from, to, FROM_IMMEDIATE)); }
 
 // `exponent` keeps its exponent and takes the mantissa of `from`.
-INLINE void v_exponent_onto(lreg_t exponent, lreg_t from)
-{
+INLINE void v_exponent_onto(lreg_t exponent, lreg_t from) {
     enum { FROM_EXPONENT = 2 };
     tensix(TT_SFPSETEXP(0, from, exponent, FROM_EXPONENT));
 }
 
 // The exponent field of `from`, with its bias, as a float.
-INLINE void v_biased_exponent(lreg_t to, lreg_t from)
-{
+INLINE void v_biased_exponent(lreg_t to, lreg_t from) {
     enum { KEEP_BIAS = 1 };
     tensix(TT_SFPEXEXP(0, from, to, KEEP_BIAS));
     tensix(TT_SFPCAST(to, to, 0));
 }
 
 // Shifts the bits left, or right by a negative amount.
-INLINE void v_shift(lreg_t to, lreg_t from, int amount)
-{
+INLINE void v_shift(lreg_t to, lreg_t from, int amount) {
     enum { FROM_OTHER_REGISTER = 4 };
     tensix(TT_SFPSHFT(amount & 0xFFF, from, to, FROM_IMMEDIATE | FROM_OTHER_REGISTER));
 }
 
 // value = from - value, as integers.
-INLINE void v_subtract_from(lreg_t value, lreg_t from)
-{
+INLINE void v_subtract_from(lreg_t value, lreg_t from) {
     enum { SUBTRACT = 2, KEEP_FLAGS = 4 };
     tensix(TT_SFPIADD(0, from, value, SUBTRACT | KEEP_FLAGS));
 }
@@ -116,22 +107,19 @@ INLINE void v_subtract_from(lreg_t value, lreg_t from)
 INLINE void v_xor(lreg_t value, lreg_t other) { tensix(TT_SFPXOR(0, other, value, 0)); }
 
 // The nearest integer to the magnitude, up to 65535.
-INLINE void v_round_to_u16(lreg_t value)
-{
+INLINE void v_round_to_u16(lreg_t value) {
     enum { FP32_TO_U16 = 6 };
     tensix(TT_SFP_STOCH_RND(0, 0, 0, value, value, FP32_TO_U16));
 }
 
 // Moves each value one place along its row's eight lanes.
-INLINE void v_rotate(lreg_t to, lreg_t from)
-{
+INLINE void v_rotate(lreg_t to, lreg_t from) {
     enum { ROTATE_LANES = 3 };
     tensix(TT_SFPSHFT2(0, from, to, ROTATE_LANES));
 }
 
 // Two Newton steps take the table's 7 bits to full precision.
-INLINE void v_reciprocal(lreg_t to, lreg_t from, lreg_t scratch)
-{
+INLINE void v_reciprocal(lreg_t to, lreg_t from, lreg_t scratch) {
     tensix(TT_SFPARECIP(0, from, to, 0));
 #pragma GCC unroll 2
     for (int step = 0; step < 2; step++) {
@@ -141,8 +129,7 @@ INLINE void v_reciprocal(lreg_t to, lreg_t from, lreg_t scratch)
 }
 
 // Halving the bits of a float halves its logarithm to within 4%; three Newton steps do the rest. Uses L6 and L7.
-INLINE void v_rsqrt(lreg_t to, lreg_t from)
-{
+INLINE void v_rsqrt(lreg_t to, lreg_t from) {
     enum { THREE_HALVES_OF_THE_BIAS = 0x5F375A86 };
     v_bits(L7, THREE_HALVES_OF_THE_BIAS);
     v_shift(to, from, -1);
@@ -159,8 +146,7 @@ INLINE void v_rsqrt(lreg_t to, lreg_t from)
 
 // A statistic is one vector for each group of four rows of a tile. Eight of them live in the last slot of the two
 // halves, where they survive for a kernel that calls `dst_begin(WORKING_SLOTS)`.
-INLINE uint32_t statistic_row(uint32_t index)
-{
+INLINE uint32_t statistic_row(uint32_t index) {
     return index / 4 * HALF_ROWS + WORKING_SLOTS * SLOT_ROWS + index % 4 / 2 * STRIP_ROWS + index % 2 * ODD;
 }
 
@@ -172,5 +158,5 @@ INLINE uint32_t statistic_offset(uint32_t index) { return (statistic_row(index) 
 
 // Runs the statement four times, with `offset` at each vector that a slot has in the current group of rows.
 #define EACH_VECTOR_OF_GROUP(slot, offset)                                                                             \
-    _Pragma("GCC unroll 4") for (uint32_t which = 0, offset = (slot) * SLOT_ROWS; which < 4;                           \
+    _Pragma("GCC unroll 4") for (uint32_t which = 0, offset = (slot)*SLOT_ROWS; which < 4;                             \
                                  which++, offset += which == 2 ? STRIP_ROWS - ODD : ODD)

@@ -16,8 +16,7 @@ enum {
 #define INLINE static inline __attribute__((always_inline))
 
 // A word that is known at compile time sits in the instruction stream; any other is stored to the queue.
-INLINE void tensix(uint32_t word)
-{
+INLINE void tensix(uint32_t word) {
     if (__builtin_constant_p(word))
         __asm__ volatile(".word %0" : : "i"(word << 2 | word >> 30) : "memory");
     else
@@ -37,8 +36,7 @@ enum {
 };
 
 // Holds the RISC-V core until everything that it has issued has had its effect on L1.
-INLINE void tensix_finish(void)
-{
+INLINE void tensix_finish(void) {
     stall(UNTIL_IDLE);
     tensix(TT_DMANOP());
     tensix_drain();
@@ -52,20 +50,17 @@ typedef enum {
 
 enum { WHILE_ZERO = 1, WHILE_FULL = 2 };
 
-INLINE void semaphore_wait(semaphore_t which, uint32_t condition)
-{
+INLINE void semaphore_wait(semaphore_t which, uint32_t condition) {
     tensix(TT_SEMWAIT(BLOCK_EVERYTHING, 1u << which, condition));
 }
 
 // These two act once this thread's earlier work is complete.
-INLINE void semaphore_post(semaphore_t which)
-{
+INLINE void semaphore_post(semaphore_t which) {
     stall(UNTIL_IDLE);
     tensix(TT_SEMPOST(1u << which));
 }
 
-INLINE void semaphore_take(semaphore_t which)
-{
+INLINE void semaphore_take(semaphore_t which) {
     stall(UNTIL_IDLE);
     tensix(TT_SEMGET(1u << which));
 }
@@ -74,14 +69,10 @@ INLINE void semaphore_take(semaphore_t which)
 
 enum { CONFIG_GPR = 4 };
 
-INLINE void set_gpr_half(uint32_t half, uint32_t value)
-{
-    tensix(TT_SETDMAREG(0, 0, 0, half) | (value & 0xFFFF) << 8);
-}
+INLINE void set_gpr_half(uint32_t half, uint32_t value) { tensix(TT_SETDMAREG(0, 0, 0, half) | (value & 0xFFFF) << 8); }
 
 // Writes a word of the shared configuration, in order with this thread's other instructions.
-INLINE void set_config(uint32_t word, uint32_t value)
-{
+INLINE void set_config(uint32_t word, uint32_t value) {
     set_gpr_half(2 * CONFIG_GPR, value);
     set_gpr_half(2 * CONFIG_GPR + 1, value >> 16);
     tensix(TT_STALLWAIT(BLOCK_CONFIG, UNTIL_SCALAR_IDLE));
@@ -98,8 +89,7 @@ INLINE uint32_t l1_line(uint32_t address) { return address / 16 - 1; }
 // Each thread has address counters for these three.
 enum { COUNTERS_UNPACKER0 = 1, COUNTERS_UNPACKER1 = 2, COUNTERS_PACKER = 4 };
 
-INLINE void clear_address_counters(uint32_t units)
-{
+INLINE void clear_address_counters(uint32_t units) {
     enum { BOTH_CHANNELS = 0xF };
     tensix(TT_SETADCXY(units, 0, 0, 0, 0, BOTH_CHANNELS));
     tensix(TT_SETADCZW(units, 0, 0, 0, 0, BOTH_CHANNELS));
@@ -109,15 +99,13 @@ INLINE void clear_address_counters(uint32_t units)
 INLINE void seek_dst(uint32_t row) { set_thread_config(THREAD_DEST_TARGET_REG_CFG_MATH_Offset_WORD, row); }
 
 // Zeroes this thread's positions in SrcA, SrcB and Dst, and its fidelity phase.
-INLINE void clear_row_counters(void)
-{
+INLINE void clear_row_counters(void) {
     enum { ALL_COUNTERS = 0xF };
     tensix(TT_SETRWC(0, 0, 0, 0, 0, ALL_COUNTERS));
 }
 
 // Says how instructions that name address modifier `index` move those positions.
-INLINE void set_address_modifier(uint32_t index, uint32_t sources, uint32_t dst)
-{
+INLINE void set_address_modifier(uint32_t index, uint32_t sources, uint32_t dst) {
     set_thread_config(THREAD_ADDR_MOD_AB_SEC0_SrcAIncr_WORD + index, sources);
     set_thread_config(THREAD_ADDR_MOD_DST_SEC0_DestIncr_WORD + index, dst);
 }

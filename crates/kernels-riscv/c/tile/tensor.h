@@ -12,18 +12,17 @@ typedef struct {
     uint32_t node, address;
 } location_t;
 
-INLINE location_t locate(const tensor_t *tensor, uint32_t page)
-{
+INLINE location_t locate(const tensor_t *tensor, uint32_t page) {
     uint32_t turn = (uint64_t)page * tensor->homes_reciprocal >> 32;
     uint32_t home = page - turn * tensor->homes;
-    return (location_t){tensor->in_l1 ? tile_nodes[home] : bank_nodes[home], tensor->address + turn * tensor->page_bytes};
+    return (location_t){tensor->in_l1 ? tile_nodes[home] : bank_nodes[home],
+                        tensor->address + turn * tensor->page_bytes};
 }
 
 INLINE uint32_t page_of(const tensor_t *tensor, uint32_t row, uint32_t col) { return row * tensor->cols + col; }
 
 // For an operand that repeats along an axis on which it is shorter than the result.
-INLINE uint32_t repeating_page(const tensor_t *tensor, uint32_t row, uint32_t col)
-{
+INLINE uint32_t repeating_page(const tensor_t *tensor, uint32_t row, uint32_t col) {
     return page_of(tensor, row % tensor->rows, col % tensor->cols);
 }
 
@@ -42,13 +41,17 @@ typedef struct {
 } span_t;
 
 // Part `index` of `total` things cut into `parts` that differ by one at most.
-INLINE span_t share(uint32_t total, uint32_t parts, uint32_t index)
-{
+INLINE span_t share(uint32_t total, uint32_t parts, uint32_t index) {
     uint32_t first = total * index / parts;
     return (span_t){first, total * (index + 1) / parts - first};
 }
 
 INLINE uint32_t min(uint32_t a, uint32_t b) { return a < b ? a : b; }
+
+// Runs the statement for each span of up to `size` among `total` things.
+#define EACH_CHUNK(chunk, size, total)                                                                                 \
+    for (span_t chunk = {0, min(size, total)}; chunk.count;                                                            \
+         chunk.first += chunk.count, chunk.count = min(size, (total)-chunk.first))
 
 // For kernels in which B and NC do the same work on different items.
 INLINE uint32_t mover_index(void) { return IS_NC ? self.tiles + self.index : self.index; }

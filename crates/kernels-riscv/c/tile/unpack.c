@@ -15,17 +15,15 @@ static bool transposing;
 // SrcA and SrcB hold 19 bits of a value.
 INLINE uint32_t source_format(tile_format_t format) { return format == TILE_FORMAT_FP32 ? TILE_FORMAT_TF32 : format; }
 
-static void set_srca_output(uint32_t format, bool transposed)
-{
-    set_config(CFG_THCON_SEC0_REG2_Out_data_format_WORD, FIELD(CFG_THCON_SEC0_REG2_Out_data_format, format) |
-                                                         FIELD(CFG_THCON_SEC0_REG2_Throttle_mode, FASTEST_THROTTLE) |
-                                                         FIELD(CFG_THCON_SEC0_REG2_Haloize_mode, transposed));
+static void set_srca_output(uint32_t format, bool transposed) {
+    set_config(CFG_THCON_SEC0_REG2_Out_data_format_WORD,
+               FIELD(CFG_THCON_SEC0_REG2_Out_data_format, format) |
+                   FIELD(CFG_THCON_SEC0_REG2_Throttle_mode, FASTEST_THROTTLE) |
+                   FIELD(CFG_THCON_SEC0_REG2_Haloize_mode, transposed));
 }
 
-static void configure_srca(tile_format_t format, bool transposed)
-{
-    if (format == formats[SRCA] && transposed == transposing)
-        return;
+static void configure_srca(tile_format_t format, bool transposed) {
+    if (format == formats[SRCA] && transposed == transposing) return;
     stall(UNTIL_UNPACKER0_IDLE);
     if (format != formats[SRCA]) {
         set_config(CFG_THCON_SEC0_REG0_InDataFormat_WORD,
@@ -37,35 +35,31 @@ static void configure_srca(tile_format_t format, bool transposed)
     transposing = transposed;
 }
 
-static void configure_srcb(tile_format_t format)
-{
-    if (format == formats[SRCB])
-        return;
+static void configure_srcb(tile_format_t format) {
+    if (format == formats[SRCB]) return;
     stall(UNTIL_UNPACKER1_IDLE);
     set_config(CFG_THCON_SEC1_REG0_InDataFormat_WORD, FIELD(CFG_THCON_SEC1_REG0_InDataFormat, format) |
-                                                      FIELD(CFG_THCON_SEC1_REG0_IsUncompressed, 1) |
-                                                      FIELD(CFG_THCON_SEC1_REG0_XDim, TILE_VALUES));
-    set_config(CFG_THCON_SEC1_REG2_Out_data_format_WORD, FIELD(CFG_THCON_SEC1_REG2_Out_data_format, source_format(format)) |
-                                                         FIELD(CFG_THCON_SEC1_REG2_Throttle_mode, FASTEST_THROTTLE));
+                                                          FIELD(CFG_THCON_SEC1_REG0_IsUncompressed, 1) |
+                                                          FIELD(CFG_THCON_SEC1_REG0_XDim, TILE_VALUES));
+    set_config(CFG_THCON_SEC1_REG2_Out_data_format_WORD,
+               FIELD(CFG_THCON_SEC1_REG2_Out_data_format, source_format(format)) |
+                   FIELD(CFG_THCON_SEC1_REG2_Throttle_mode, FASTEST_THROTTLE));
     set_config(CFG_SCRATCH_SEC1_val_WORD, tile_bytes(format) / 16);
     formats[SRCB] = format;
 }
 
-INLINE uint32_t address_word(uint32_t source)
-{
+INLINE uint32_t address_word(uint32_t source) {
     return source == SRCA ? CFG_THCON_SEC0_REG3_Base_address_WORD : CFG_THCON_SEC1_REG3_Base_address_WORD;
 }
 
 INLINE void aim(uint32_t source, uint32_t address) { set_config(address_word(source), l1_line(address)); }
 
-INLINE void unpack_tile(uint32_t source, bool for_matrix_unit)
-{
+INLINE void unpack_tile(uint32_t source, bool for_matrix_unit) {
     tensix(TT_UNPACR(source, 0, 0, 0, 0, 1, for_matrix_unit, 0, 0, 0, 0, 0, 1));
 }
 
 // An unpacker takes its address as it starts, so the next one can be set at once.
-INLINE void unpack_and_advance(uint32_t source)
-{
+INLINE void unpack_and_advance(uint32_t source) {
     enum { ADD = 3, WHOLE_WORD = 31 };
     unpack_tile(source, true);
     tensix(TT_CFGSHIFTMASK(1, ADD, WHOLE_WORD, 0, source, address_word(source)));
@@ -73,21 +67,20 @@ INLINE void unpack_and_advance(uint32_t source)
 }
 
 // Selects where unpacker 0 writes: SrcA, or `row` of Dst.
-static void set_unpacker0_target(bool dst, uint32_t row)
-{
+static void set_unpacker0_target(bool dst, uint32_t row) {
     set_thread_config(THREAD_SRCA_SET_SetOvrdWithAddr_WORD, FIELD(THREAD_SRCA_SET_SetOvrdWithAddr, !dst));
-    set_config(CFG_THCON_SEC0_REG2_Unpack_if_sel_cntx0_WORD,
-               FIELD(CFG_THCON_SEC0_REG2_Disable_zero_compress_cntx0, 1) | FIELD(CFG_THCON_SEC0_REG2_Unpack_if_sel_cntx0, dst));
+    set_config(CFG_THCON_SEC0_REG2_Unpack_if_sel_cntx0_WORD, FIELD(CFG_THCON_SEC0_REG2_Disable_zero_compress_cntx0, 1) |
+                                                                 FIELD(CFG_THCON_SEC0_REG2_Unpack_if_sel_cntx0, dst));
     set_config(CFG_THCON_SEC0_REG5_Dest_cntx0_address_WORD, UNPACKER0_BIAS + 16 * row);
 }
 
-void unpack_boot(void)
-{
+void unpack_boot(void) {
     set_thread_config(THREAD_UNPACK_MISC_CFG_CfgContextOffset_0_WORD, 0);
     set_config(CFG_THCON_SEC0_REG0_YDim_WORD, FIELD(CFG_THCON_SEC0_REG0_YDim, 1) | FIELD(CFG_THCON_SEC0_REG0_ZDim, 1));
     set_config(CFG_THCON_SEC1_REG0_YDim_WORD, FIELD(CFG_THCON_SEC1_REG0_YDim, 1) | FIELD(CFG_THCON_SEC1_REG0_ZDim, 1));
     set_config(CFG_THCON_SEC0_REG5_Tile_x_dim_cntx0_WORD, TILE_VALUES);
-    set_config(CFG_THCON_SEC1_REG2_Disable_zero_compress_cntx0_WORD, FIELD(CFG_THCON_SEC1_REG2_Disable_zero_compress_cntx0, 1));
+    set_config(CFG_THCON_SEC1_REG2_Disable_zero_compress_cntx0_WORD,
+               FIELD(CFG_THCON_SEC1_REG2_Disable_zero_compress_cntx0, 1));
     set_config(CFG_THCON_SEC0_REG7_Offset_address_WORD, 0);
     set_config(CFG_UNP0_ADD_DEST_ADDR_CNTR_add_dest_addr_cntr_WORD, 0);
     set_config(CFG_UNP0_ADDR_CTRL_XY_REG_1_Ystride_WORD, 0);
@@ -101,8 +94,7 @@ void unpack_boot(void)
     configure_srcb(TILE_FORMAT_BF16);
 }
 
-void unpack_multiply(tiles_t left, tiles_t right, const product_t *product)
-{
+void unpack_multiply(tiles_t left, tiles_t right, const product_t *product) {
     const uint32_t count = product->count;
     configure_srcb(left.format);
     configure_srca(right.format, product->transposed);
@@ -110,24 +102,20 @@ void unpack_multiply(tiles_t left, tiles_t right, const product_t *product)
     aim(SRCA, right.address);
     for (uint32_t k = product->depth; k; k--) {
         unpack_and_advance(SRCB);
-        for (uint32_t c = count; c; c--)
-            unpack_and_advance(SRCA);
+        for (uint32_t c = count; c; c--) unpack_and_advance(SRCA);
     }
 }
 
 // The matrix unit adds SrcA and SrcB together, so SrcA gets zeros, which read the same in every format.
-void unpack_add(tiles_t tiles, uint32_t count)
-{
+void unpack_add(tiles_t tiles, uint32_t count) {
     configure_srcb(tiles.format);
     aim(SRCB, tiles.address);
     aim(SRCA, ZEROS);
     unpack_tile(SRCA, true);
-    for (; count; count--)
-        unpack_and_advance(SRCB);
+    for (; count; count--) unpack_and_advance(SRCB);
 }
 
-void unpack_to_dst(uint32_t slot, uint32_t address, uint32_t count)
-{
+void unpack_to_dst(uint32_t slot, uint32_t address, uint32_t count) {
     configure_srca(TILE_FORMAT_FP32, false);
     stall(UNTIL_UNPACKER0_IDLE);
     set_srca_output(TILE_FORMAT_FP32, false);

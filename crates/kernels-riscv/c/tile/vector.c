@@ -6,15 +6,14 @@
 #if CORE_T2
 
 // Steps that large tensors meet work on an even and an odd vector at once.
-#define EACH_PAIR for (uint32_t pair = SLOT_ROWS / GROUP_ROWS; pair; pair--)
-#define EACH_VECTOR for (uint32_t vector = 2 * SLOT_ROWS / GROUP_ROWS; vector; vector--)
+#define EACH_PAIR() for (uint32_t pair = SLOT_ROWS / GROUP_ROWS; pair; pair--)
+#define EACH_VECTOR() for (uint32_t vector = 2 * SLOT_ROWS / GROUP_ROWS; vector; vector--)
 
 // Adding this to a float below 2^22 leaves the nearest integer in the low bits.
 #define ROUNDER 12582912.0f
 #define LOG2_E 1.44269504f
 
-void vector_boot(void)
-{
+void vector_boot(void) {
     enum { FLAGS_ON_AND_TRUE = 3, FROM_IMMEDIATES = 10, LANE_CONFIG = 15 };
     tensix(TT_SFPENCC(FLAGS_ON_AND_TRUE, 0, 0, FROM_IMMEDIATES));
     tensix(TT_SFPCONFIG(0, LANE_CONFIG, FROM_IMMEDIATE));
@@ -23,29 +22,28 @@ void vector_boot(void)
     set_address_modifier(NEXT_GROUP, 0, FIELD(THREAD_ADDR_MOD_DST_SEC0_DestIncr, GROUP_ROWS));
 }
 
-INLINE void load_pair(lreg_t first, uint32_t offset) { BOTH(i) v_load(first + i, offset + i * ODD); }
+INLINE void load_pair(lreg_t first, uint32_t offset) {
+    BOTH(i) v_load(first + i, offset + i * ODD);
+}
 
-INLINE void store_pair(lreg_t first)
-{
+INLINE void store_pair(lreg_t first) {
     v_store(first, EVEN, STAY);
     v_store(first + 1, ODD, NEXT_GROUP);
 }
 
-static void affine(uint32_t scale, uint32_t offset)
-{
+static void affine(uint32_t scale, uint32_t offset) {
     v_bits(L2, scale);
     v_bits(L3, offset);
-    EACH_PAIR {
+    EACH_PAIR() {
         load_pair(L0, 0);
         BOTH(i) v_mad(L0 + i, L0 + i, L2, L3);
         store_pair(L0);
     }
 }
 
-INLINE void limit(uint32_t bound, bool from_below)
-{
+INLINE void limit(uint32_t bound, bool from_below) {
     v_program(C0, bound);
-    EACH_PAIR {
+    EACH_PAIR() {
         load_pair(L0, 0);
         BOTH(i) from_below ? v_max(L0 + i, C0) : v_min(L0 + i, C0);
         store_pair(L0);
@@ -53,14 +51,13 @@ INLINE void limit(uint32_t bound, bool from_below)
 }
 
 // relu(x) - |x| Φ(-|x|), with the normal tail as the eighth power of a cubic that reaches zero at C0.
-static void gelu(void)
-{
+static void gelu(void) {
     v_program(C0, bits_of(4.767517f));
     v_program(C1, bits_of(0.005424f));
     v_program(C2, bits_of(-0.040856f));
     v_program(C3, bits_of(-0.086321f));
     v_set(L6, 0.916112f);
-    EACH_PAIR {
+    EACH_PAIR() {
         load_pair(L0, 0);
         BOTH(i) v_abs(L2 + i, L0 + i);
         BOTH(i) v_min(L2 + i, C0);
@@ -76,29 +73,23 @@ static void gelu(void)
     }
 }
 
-INLINE void binary(operation_t operation, uint32_t operand)
-{
-    EACH_PAIR {
+INLINE void binary(operation_t operation, uint32_t operand) {
+    EACH_PAIR() {
         load_pair(L0, 0);
         load_pair(L2, operand);
         BOTH(i) {
-            if (operation == OPERATION_ADD)
-                v_add(L0 + i, L0 + i, L2 + i);
-            if (operation == OPERATION_SUBTRACT)
-                v_sub(L0 + i, L0 + i, L2 + i);
-            if (operation == OPERATION_SUBTRACT_FROM)
-                v_sub(L0 + i, L2 + i, L0 + i);
-            if (operation == OPERATION_MULTIPLY)
-                v_mul(L0 + i, L0 + i, L2 + i);
+            if (operation == OPERATION_ADD) v_add(L0 + i, L0 + i, L2 + i);
+            if (operation == OPERATION_SUBTRACT) v_sub(L0 + i, L0 + i, L2 + i);
+            if (operation == OPERATION_SUBTRACT_FROM) v_sub(L0 + i, L2 + i, L0 + i);
+            if (operation == OPERATION_MULTIPLY) v_mul(L0 + i, L0 + i, L2 + i);
         }
         store_pair(L0);
     }
 }
 
 // Even columns are real parts and odd ones imaginary, which is just how Dst hands them out.
-static void rotate(uint32_t table)
-{
-    EACH_PAIR {
+static void rotate(uint32_t table) {
+    EACH_PAIR() {
         load_pair(L0, 0);
         load_pair(L2, table);
         BOTH(i) v_mul(L4 + i, L0 + i, L2);
@@ -109,15 +100,13 @@ static void rotate(uint32_t table)
 }
 
 // sum = sum * x + coefficient. Uses L7.
-INLINE void horner(lreg_t sum, lreg_t x, float coefficient)
-{
+INLINE void horner(lreg_t sum, lreg_t x, float coefficient) {
     v_set(L7, coefficient);
     v_mad(sum, sum, x, L7);
 }
 
 // L0 = 2^L0 + addend: a power of two times a series in what is left. Uses L1, L2 and L7.
-INLINE void power_of_two(lreg_t addend)
-{
+INLINE void power_of_two(lreg_t addend) {
     v_nop();
     v_max(L0, C0);
     v_min(L0, C1);
@@ -134,18 +123,16 @@ INLINE void power_of_two(lreg_t addend)
     v_mad(L0, L2, L1, addend);
 }
 
-INLINE void prepare_powers(float highest, uint32_t factor)
-{
+INLINE void prepare_powers(float highest, uint32_t factor) {
     v_program(C0, bits_of(-EXPONENT_BIAS));
     v_program(C1, bits_of(highest));
     v_program(C2, factor);
     v_program(C3, bits_of(ROUNDER + EXPONENT_BIAS));
 }
 
-static void exponential(void)
-{
+static void exponential(void) {
     prepare_powers(EXPONENT_BIAS, bits_of(LOG2_E));
-    EACH_VECTOR {
+    EACH_VECTOR() {
         v_load(L0, 0);
         v_mul(L0, L0, C2);
         power_of_two(ZERO);
@@ -154,11 +141,10 @@ static void exponential(void)
 }
 
 // 1 / (1 + 2^(linear x + cubic x^3)), times x if `gated`.
-INLINE void logistic(uint32_t linear, uint32_t cubic, bool gated)
-{
+INLINE void logistic(uint32_t linear, uint32_t cubic, bool gated) {
     prepare_powers(125, linear); // the reciprocal's table ends at 2^126
     v_bits(L5, cubic);
-    EACH_VECTOR {
+    EACH_VECTOR() {
         v_load(L4, 0);
         if (gated) {
             v_mul(L0, L4, L5);
@@ -167,15 +153,13 @@ INLINE void logistic(uint32_t linear, uint32_t cubic, bool gated)
         v_mul(L0, L4, gated ? L0 : C2);
         power_of_two(ONE);
         v_reciprocal(L1, L0, L2);
-        if (gated)
-            v_mul(L1, L1, L4);
+        if (gated) v_mul(L1, L1, L4);
         v_store(L1, 0, NEXT_VECTOR);
     }
 }
 
-static void absolute(void)
-{
-    EACH_PAIR {
+static void absolute(void) {
+    EACH_PAIR() {
         load_pair(L0, 0);
         BOTH(i) v_abs(L0 + i, L0 + i);
         store_pair(L0);
@@ -183,10 +167,9 @@ static void absolute(void)
 }
 
 // Adding and taking away 2^23 rounds what is smaller to a whole number; what is larger is whole already.
-static void floor_of(void)
-{
+static void floor_of(void) {
     v_program(C0, bits_of(HIDDEN_BIT));
-    EACH_VECTOR {
+    EACH_VECTOR() {
         v_load(L0, 0);
         v_abs(L1, L0);
         v_copy(L2, L1);
@@ -207,12 +190,11 @@ static void floor_of(void)
 }
 
 // ln(x), or with `signed_log` sign(x) ln(1 + |x|): the exponent, plus 2 atanh((m - 1) / (m + 1)) for m near 1.
-INLINE void logarithm(bool signed_log)
-{
+INLINE void logarithm(bool signed_log) {
     v_program(C0, bits_of(1.41421356f));
     v_program(C1, bits_of(0.69314718f));
     v_program(C2, bits_of(-EXPONENT_BIAS));
-    EACH_VECTOR {
+    EACH_VECTOR() {
         v_load(L6, 0);
         v_abs(L0, L6);
         v_mad(L0, L0, C0, signed_log ? C0 : ZERO);
@@ -230,20 +212,18 @@ INLINE void logarithm(bool signed_log)
         horner(L3, L2, 2.0f);
         v_mul(L0, L0, L3);
         v_mad(L0, L1, C1, L0);
-        if (signed_log)
-            v_sign_onto(L6, L0);
+        if (signed_log) v_sign_onto(L6, L0);
         v_store(signed_log ? L6 : L0, 0, NEXT_VECTOR);
     }
 }
 
 // Takes away the nearest multiple of pi, in two parts so that the first is exact; an odd one flips the sign.
-static void sine(void)
-{
+static void sine(void) {
     v_program(C0, bits_of(0.31830989f));
     v_program(C1, bits_of(ROUNDER));
     v_program(C2, bits_of(3.140625f));
     v_program(C3, bits_of(9.6765359e-4f));
-    EACH_VECTOR {
+    EACH_VECTOR() {
         v_load(L0, 0);
         v_mad(L1, L0, C0, C1);
         v_sub(L2, L1, C1);
@@ -262,17 +242,15 @@ static void sine(void)
     }
 }
 
-INLINE void inverse(bool of_root)
-{
-    EACH_VECTOR {
+INLINE void inverse(bool of_root) {
+    EACH_VECTOR() {
         v_load(L0, 0);
         of_root ? v_rsqrt(L1, L0) : v_reciprocal(L1, L0, L2);
         v_store(L1, 0, NEXT_VECTOR);
     }
 }
 
-void vector_steps(const steps_t *steps, uint32_t slot, uint32_t operand_stride)
-{
+void vector_steps(const steps_t *steps, uint32_t slot, uint32_t operand_stride) {
     for (const step_t *step = steps->list; step < steps->list + steps->count; step++) {
         uint32_t operand = step->operand * operand_stride * SLOT_ROWS;
         v_seek(dst_half + slot * SLOT_ROWS);
