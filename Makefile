@@ -10,16 +10,17 @@ CARGO_FLAGS := --release --locked
 LENSING := $(or $(CARGO_TARGET_DIR),target)/release/lensing
 LINTERS := .venv/linters
 ORACLE := .venv/oracle
+SCENE := tests/data/sam3/scenes/scene-6.png
 PHOTO := tests/data/sam3/full/chelsea-1008.png
 
-.PHONY: demo build test lint verify bench bench-cpu compilers rust-linters python
+.PHONY: demo build test lint verify verify-ttsim bench bench-mini bench-full bench-matmul bench-cpu compilers rust-linters python
 # Cargo uses every core by itself, and a benchmark must have them all.
 .NOTPARALLEL:
 
 # Segments a drawn street with the built-in mini model.
 demo: build
 	mkdir -p out
-	$(LENSING) segment tests/data/sam3/scenes/scene-6.png --prompt car --prompt person --prompt "traffic light" \
+	$(LENSING) segment $(SCENE) --prompt car --prompt person --prompt "traffic light" \
 		--model mini --device $(DEVICE) --overlay out/demo.png
 	@echo "The overlay is in out/demo.png"
 
@@ -40,7 +41,24 @@ lint: compilers rust-linters $(LINTERS)/installed
 verify: compilers
 	cargo test $(CARGO_FLAGS) --workspace --test suite -- --ignored --test-threads 1 --nocapture
 
-bench: bench-cpu
+# Holds the emulator to the vendor's simulator, whose library LENSING_TTSIM names, on all of mini.
+verify-ttsim: build python
+	python3 tests/tools/same_on_ttsim.py $(LENSING) $(SCENE)
+
+bench: bench-mini bench-matmul bench-cpu bench-full
+
+# Seconds and GiB that a command may take on the emulator, then the command.
+TIME_EMULATOR := python3 tests/tools/bench_emulator.py
+
+bench-mini: build python
+	$(TIME_EMULATOR) 10 10 $(LENSING) segment $(SCENE) --prompt car --model mini
+
+bench-full: build python
+	$(TIME_EMULATOR) 1800 10 $(LENSING) segment $(PHOTO) --prompt "red car" --model synthetic $(FLAGS)
+
+# The emulator's rate, beside that of ttsim if LENSING_TTSIM names it.
+bench-matmul: compilers
+	cargo bench --locked --workspace --bench simulators
 
 # The full size on the CPU, beside PyTorch running Meta's code.
 bench-cpu: build $(ORACLE)/installed

@@ -37,7 +37,7 @@ impl Guard {
                 tiles(device).try_for_each(|tile| device.write_l1(tile, *address as u32, &[POISON; GUARD_BYTES]))?;
             }
             Guarded::EachPage(buffer, _) | Guarded::Tail(buffer, _) => {
-                device.write(buffer, &vec![POISON; buffer.bytes() as usize])?;
+                device.write(buffer, &vec![POISON; buffer.bytes()])?;
             }
         }
         Ok(())

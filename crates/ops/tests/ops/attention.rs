@@ -65,7 +65,7 @@ fn masks() {
     for (keys, windows, causal) in [(32, 1, true), (130, 1, true), (33, 1, false), (224, 1, false), (45, 3, true)] {
         bench.check((keys, windows, causal), EXACT, |case| {
             // Whole chunks of keys are hidden, and the rest get a true bias.
-            let hidden = |key: usize| key % keys > 0 && (key % 3 == 1 || key % keys < keys / 2);
+            let hidden = |key: usize| !key.is_multiple_of(keys) && (key % 3 == 1 || key % keys < keys / 2);
             let values = case
                 .noise(windows * keys)
                 .into_iter()

@@ -27,6 +27,15 @@ enum Data {
     Indices(Vec<u32>),
 }
 
+impl Data {
+    fn as_input(&self) -> Input<'_> {
+        match self {
+            Self::Values(values) => Input::Values(values),
+            Self::Indices(rows) => Input::Indices(rows),
+        }
+    }
+}
+
 /// A graph under construction, with seeded values for its inputs.
 pub struct Case {
     pub g: Graph,
@@ -103,11 +112,7 @@ impl Case {
     }
 
     fn run(&self, backend: &dyn Backend) -> Result<Matrix> {
-        let input = |data| match data {
-            &Data::Values(ref values) => Input::Values(values),
-            Data::Indices(rows) => Input::Indices(rows),
-        };
-        let inputs: Vec<_> = self.data.iter().map(input).collect();
+        let inputs: Vec<_> = self.data.iter().map(Data::as_input).collect();
         backend.capture(&self.g, Stages::Skip)?.run(&inputs, &mut |_| ())?.take("result")
     }
 }
