@@ -11,9 +11,10 @@ LENSING := $(or $(CARGO_TARGET_DIR),target)/release/lensing
 LINTERS := .venv/linters
 ORACLE := .venv/oracle
 SCENE := tests/data/sam3/scenes/scene-6.png
+CAT := tests/data/vit/goldens/chelsea-224.png
 PHOTO := tests/data/sam3/full/chelsea-1008.png
 
-.PHONY: demo build test lint verify verify-ttsim bench bench-mini bench-full bench-matmul bench-cpu compilers rust-linters python
+.PHONY: demo build test lint verify verify-ttsim bench bench-mini bench-vit bench-full bench-matmul bench-cpu compilers rust-linters python
 # Cargo uses every core by itself, and a benchmark must have them all.
 .NOTPARALLEL:
 
@@ -45,13 +46,18 @@ verify: compilers
 verify-ttsim: build python
 	python3 tests/tools/same_on_ttsim.py $(LENSING) $(SCENE)
 
-bench: bench-mini bench-matmul bench-cpu bench-full
+bench: bench-mini bench-vit bench-matmul bench-cpu bench-full
 
 # Seconds and GiB that a command may take on the emulator, then the command.
 TIME_EMULATOR := python3 tests/tools/bench_emulator.py
 
 bench-mini: build python
 	$(TIME_EMULATOR) 10 10 $(LENSING) segment $(SCENE) --prompt car --model mini
+
+# The first run fetches the weights.
+bench-vit: build python
+	$(LENSING) classify $(CAT) --device cpu --top 1
+	$(TIME_EMULATOR) 20 10 $(LENSING) classify $(CAT) $(FLAGS)
 
 bench-full: build python
 	$(TIME_EMULATOR) 1800 10 $(LENSING) segment $(PHOTO) --prompt "red car" --model synthetic $(FLAGS)

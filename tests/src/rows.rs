@@ -1,4 +1,4 @@
-//! Each way of running SAM 3, and how near to Meta's code in fp32 it must come.
+//! Each way of running a model, and how near to its authors' code in fp32 it must come.
 
 use lensing::{Device, Precision, Sam3};
 
@@ -13,6 +13,8 @@ pub struct Row {
     pub mini: Limits,
     /// For the stages of `synthetic`.
     pub full: Limits,
+    /// For the stages of ViT-B, DINOv2 and OWL-ViT with their real weights, whose late blocks have outliers.
+    pub vit: Limits,
     /// For the instances that `mini` finds.
     pub agreement: Agreement,
     /// The scenes that every test run has time for.
@@ -20,12 +22,20 @@ pub struct Row {
 }
 
 impl Row {
-    /// `model` on this row's device. `LENSING_DEVICE` names another to take the emulator's place.
-    pub fn load(&self, model: &str) -> Sam3 {
+    /// This row's device. `LENSING_DEVICE` names another to take the emulator's place.
+    pub fn device(&self) -> Device {
         let other = std::env::var("LENSING_DEVICE").ok().filter(|_| self.device == "emulator");
-        Sam3::load(model, &Device::open(other.as_deref().unwrap_or(self.device), self.precision).unwrap()).unwrap()
+        Device::open(other.as_deref().unwrap_or(self.device), self.precision).unwrap()
+    }
+
+    /// A SAM 3 on this row's device.
+    pub fn load(&self, model: &str) -> Sam3 {
+        Sam3::load(model, &self.device()).unwrap()
     }
 }
+
+/// For a ViT on the CPU, with a JPEG that must be resized. Decoders differ by a level here and there.
+pub const RESIZED: Limits = Limits { any: 0.3, except: &[("pixels", 0.02), ("output", 0.05)] };
 
 /// The numbers of the scenes in `data/sam3/scenes`.
 pub const ALL_SCENES: &[usize] = &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
@@ -36,6 +46,7 @@ pub const CPU: Row = Row {
     precision: Precision::Exact,
     mini: Limits { any: 1e-5, except: &[] },
     full: Limits { any: 1e-4, except: &[] },
+    vit: Limits { any: 3e-4, except: &[] },
     agreement: Agreement { unmatched: 0.01, mask_iou: 0.997, score: 0.002, box_edge: 0.0003 },
     quick_scenes: ALL_SCENES,
 };
@@ -49,6 +60,10 @@ pub const EXACT: Row = Row {
         any: 0.04,
         except: &[("decoder", 0.06), ("mask_logits", 0.08), ("presence_logit", 0.1), ("class_logits", 0.14)],
     },
+    vit: Limits {
+        any: 0.25,
+        except: &[("output", 0.035), ("class_logits", 0.05), ("boxes_cxcywh", 0.06), ("text", 0.02)],
+    },
     agreement: Agreement { unmatched: 0.03, mask_iou: 0.99, score: 0.006, box_edge: 0.002 },
     quick_scenes: &[1],
 };
@@ -61,6 +76,10 @@ pub const FAST: Row = Row {
     full: Limits {
         any: 0.08,
         except: &[("decoder", 0.15), ("mask_logits", 0.18), ("presence_logit", 0.2), ("class_logits", 0.32)],
+    },
+    vit: Limits {
+        any: 0.3,
+        except: &[("output", 0.1), ("class_logits", 0.07), ("boxes_cxcywh", 0.08), ("text", 0.06)],
     },
     agreement: Agreement { unmatched: 0.05, mask_iou: 0.985, score: 0.01, box_edge: 0.002 },
     quick_scenes: &[1],

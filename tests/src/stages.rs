@@ -18,7 +18,14 @@ pub struct Limits {
     pub except: &'static [(&'static str, f64)],
 }
 
-/// What Meta's code computed for one image and prompt. Where it has `NAME.rows`, it keeps only those rows of `NAME`.
+impl Limits {
+    /// The limit of one stage.
+    pub fn of(&self, stage: &str) -> f64 {
+        self.except.iter().find(|except| except.0 == stage).map_or(self.any, |except| except.1)
+    }
+}
+
+/// What a model's own code computed for one image and prompt. Where it has `NAME.rows`, it keeps only those rows of `NAME`.
 pub struct Golden {
     path: PathBuf,
     bytes: Vec<u8>,
@@ -51,7 +58,7 @@ impl Golden {
             let rows = self.rows(name).unwrap_or_else(|| (0..stage.shape().rows).collect());
             let got = rows.into_iter().flat_map(|row| stage.row(row)).copied();
             let error = relative_error(got, golden.get(name).unwrap().values());
-            let limit = limits.except.iter().find(|except| except.0 == name).map_or(limits.any, |except| except.1);
+            let limit = limits.of(name);
             println!("{name:16} {error:9.2e} of {limit}");
             over.extend((error > limit).then_some(name));
         }

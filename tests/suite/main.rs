@@ -1,9 +1,13 @@
 //! The library from files to instances. It is one program, so that it is linked once.
 
 mod checkpoints;
+mod compare;
 mod images;
+mod layers;
 mod prompts;
 mod sam3;
+mod tiny_vits;
+mod vits;
 mod weights;
 
 use lensing::{Device, Image, Precision};

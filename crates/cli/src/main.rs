@@ -1,13 +1,22 @@
 //! The `lensing` command.
 
+mod any_model;
+mod classify;
+mod compare;
+mod detect;
 mod dump;
+mod embed;
+mod inspect;
+mod options;
 mod output;
+mod progress;
 mod report;
 mod segment;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Parser;
 
 /// SAM 3 and other vision transformers on the Tenstorrent Blackhole
@@ -16,11 +25,26 @@ use clap::Parser;
 enum Command {
     /// Find every instance of a phrase in an image, each with a mask, a box and a score
     Segment(segment::Arguments),
+    /// Print the likeliest labels of images
+    Classify(classify::Arguments),
+    /// Compute the features of images and of their patches
+    Embed(embed::Arguments),
+    /// Find boxes around what phrases describe
+    Detect(detect::Arguments),
+    /// Hold a model's tensors against the CPU reference or a dump, and name the first that drifts
+    Compare(compare::Arguments),
+    /// List a checkpoint's tensors, and a model's ops with their kernels and memory
+    Inspect(inspect::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Segment(arguments)) => segment::run(&arguments),
+        Ok(Command::Classify(arguments)) => classify::run(&arguments),
+        Ok(Command::Embed(arguments)) => embed::run(&arguments),
+        Ok(Command::Detect(arguments)) => detect::run(&arguments),
+        Ok(Command::Compare(arguments)) => compare::run(&arguments),
+        Ok(Command::Inspect(arguments)) => inspect::run(&arguments),
         // A bad value is bad input like any other, and gets one line. Clap explains the rest with the usage.
         Err(error) if error.kind() == clap::error::ErrorKind::ValueValidation => {
             let message = error.to_string();
@@ -39,6 +63,15 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Writes a command's results to standard output.
+fn print(text: &str) -> anyhow::Result<()> {
+    writeln!(io::stdout(), "{text}").context("cannot write the results")
+}
+
+fn warn_of_cut(phrase: &str) {
+    tell(&format!("warning: the phrase \"{phrase:.40}…\" has more tokens than the model reads, and was cut"));
 }
 
 /// Writes one line to standard error, if that is still open.

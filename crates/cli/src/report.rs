@@ -59,7 +59,7 @@ struct RunLengths<'a> {
 }
 
 #[derive(Serialize)]
-struct Milliseconds {
+pub struct Milliseconds {
     decode: f64,
     preprocess: f64,
     forward: f64,
@@ -80,6 +80,7 @@ impl<'a> Report<'a> {
     ) -> Result<Self> {
         let started = Instant::now();
         let reports = results.iter().map(|result| PromptReport::new(result, mask_format)).collect::<Result<_>>()?;
+        let timings: Vec<_> = results.iter().map(Segmentation::timing).collect();
         Ok(Self {
             width: image.width(),
             height: image.height(),
@@ -88,7 +89,7 @@ impl<'a> Report<'a> {
             mask_format,
             device: device.name(),
             results: reports,
-            timing_ms: Milliseconds::new(results, decoding, started.elapsed()),
+            timing_ms: Milliseconds::new(&timings, results.len(), decoding, started.elapsed()),
         })
     }
 }
@@ -113,8 +114,8 @@ impl<'a> PromptReport<'a> {
 }
 
 impl Milliseconds {
-    fn new(results: &[Segmentation], decoding: Duration, encoding: Duration) -> Self {
-        let sum = |part: fn(Timing) -> Duration| results.iter().map(|result| part(result.timing())).sum::<Duration>();
+    pub fn new(timings: &[Timing], prompts: usize, decoding: Duration, encoding: Duration) -> Self {
+        let sum = |part: fn(Timing) -> Duration| timings.iter().copied().map(part).sum::<Duration>();
         let (preprocess, forward) = (sum(|timing| timing.preprocess), sum(|timing| timing.image + timing.prompt));
         let postprocess = sum(|timing| timing.postprocess) + encoding;
         let in_ms = |time: Duration| time.as_micros() as f64 / 1000.0;
@@ -122,7 +123,7 @@ impl Milliseconds {
             decode: in_ms(decoding),
             preprocess: in_ms(preprocess),
             forward: in_ms(forward),
-            forward_per_prompt: in_ms(sum(|timing| timing.prompt) / results.len().max(1) as u32),
+            forward_per_prompt: in_ms(sum(|timing| timing.prompt) / prompts.max(1) as u32),
             postprocess: in_ms(postprocess),
             total: in_ms(decoding + preprocess + forward + postprocess),
         }

@@ -1,16 +1,15 @@
 //! `lensing segment`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use lensing::{Device, Exif, Image, Precision, Prompt, Sam3, Segmentation};
+use anyhow::{Result, bail};
+use lensing::{Device, Image, Precision, Prompt, Sam3, Segmentation};
 
+use crate::options::open_image;
 use crate::output::Output;
 use crate::report::{self, MaskFormat, Report};
-use crate::{dump, tell};
+use crate::{dump, print, progress, tell, warn_of_cut};
 
 const BOX: &str = "X0,Y0,X1,Y1";
 
@@ -89,9 +88,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     // All that can be refused quickly is refused before a model is fetched or run.
     let prompts = arguments.prompts()?;
     let started = Instant::now();
-    let exif = if arguments.ignore_exif { Exif::Ignore } else { Exif::Apply };
-    let image = Image::open_with(&arguments.image, exif)
-        .with_context(|| format!("cannot read the image {}", arguments.image.display()))?;
+    let image = open_image(&arguments.image, arguments.ignore_exif)?;
     let decoding = started.elapsed();
     prompts.iter().try_for_each(|prompt| prompt.check(&image))?;
     let inputs = [arguments.image.as_path(), &arguments.model];
@@ -118,34 +115,19 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     } else {
         report::table(&image, &device, &results)
     };
-    writeln!(io::stdout(), "{text}").context("cannot write the results")
+    print(&text)
 }
 
 /// Answers each prompt, with a progress bar if standard error is a terminal.
 fn segment(model: &mut Sam3, image: &Image, prompts: &[Prompt], keep_stages: bool) -> Result<Vec<Segmentation>> {
-    const STEPS: f32 = 1000.0;
-    let style = ProgressStyle::with_template("{msg:26} {bar:30} {percent:>3}% {elapsed}")?;
-    let bar = ProgressBar::new(STEPS as u64).with_style(style).with_finish(ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(200));
-    let shown = bar.downgrade();
-    model.on_progress(move |step, share| {
-        let Some(bar) = shown.upgrade() else { return };
-        bar.set_position((share * STEPS) as u64);
-        if bar.message() != step {
-            bar.set_message(step.to_owned());
-        }
-    });
+    let (bar, listener) = progress::bar();
+    model.on_progress(listener);
     let answer = |(place, prompt): (usize, &Prompt)| {
         let first_with_stages = keep_stages && place == 0;
         let result =
             if first_with_stages { model.segment_with_stages(image, prompt) } else { model.segment(image, prompt) }?;
         if result.phrase_was_cut() {
-            let phrase = result.phrase();
-            bar.suspend(|| {
-                tell(&format!(
-                    "warning: the phrase \"{phrase:.40}…\" has more tokens than the model reads, and was cut"
-                ))
-            });
+            bar.suspend(|| warn_of_cut(result.phrase()));
         }
         Ok(result)
     };

@@ -25,8 +25,8 @@ pub enum AttentionBias {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct AttentionOptions {
-    heads: usize,
-    kv_heads: usize,
+    pub(crate) heads: usize,
+    pub(crate) kv_heads: usize,
     windows: usize,
     scale: Option<f32>,
     causal: bool,

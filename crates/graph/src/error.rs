@@ -44,6 +44,25 @@ pub enum Error {
         /// What the model asked for.
         expected: String,
     },
+    /// The checkpoint and the model disagree, as [`Weights::check`](crate::Weights::check) found.
+    #[error("the weights do not fit the model: {}; use the config.json of these weights", lists(.missing, .misshapen, .unused))]
+    #[non_exhaustive]
+    Mismatch {
+        /// The tensors that the model needs and the checkpoint lacks.
+        missing: Vec<String>,
+        /// Those that it holds in another form, each with both forms.
+        misshapen: Vec<String>,
+        /// Those that the model never asked for.
+        unused: Vec<String>,
+    },
+    /// A config cannot be read, or asks for something that is not implemented.
+    #[error("cannot use {}: {problem}", path.display())]
+    Config {
+        /// The file.
+        path: PathBuf,
+        /// The field, and what is wrong with it.
+        problem: String,
+    },
     /// A device could not capture or run a graph.
     #[error(transparent)]
     Backend(Box<dyn std::error::Error + Send + Sync>),
@@ -55,4 +74,16 @@ impl Error {
     pub fn backend(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Backend(error.into())
     }
+}
+
+fn lists(missing: &[String], misshapen: &[String], unused: &[String]) -> String {
+    // More than this is another model's checkpoint, and the rest would tell nothing.
+    const MOST_NAMES: usize = 50;
+    let list = |(kind, names): (&str, &[String])| {
+        let shown = &names[..names.len().min(MOST_NAMES)];
+        let more = if shown.len() < names.len() { ", …" } else { "" };
+        (!names.is_empty()).then(|| format!("{} {kind} ({}{more})", names.len(), shown.join(", ")))
+    };
+    let kinds = [("missing", missing), ("misshapen", misshapen), ("unused", unused)];
+    kinds.into_iter().filter_map(list).collect::<Vec<_>>().join("; ")
 }

@@ -167,8 +167,8 @@ impl Graph {
         }
     }
 
-    /// Fails with `problem` and the current scope's name unless `holds`.
-    pub(crate) fn require(&self, holds: bool, problem: impl FnOnce() -> String) -> Result<()> {
+    /// Fails with `problem` and the current scope's name unless `holds`: a layer's check of its operands.
+    pub fn require(&self, holds: bool, problem: impl FnOnce() -> String) -> Result<()> {
         if holds {
             return Ok(());
         }

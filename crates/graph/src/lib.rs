@@ -21,15 +21,18 @@
 mod backend;
 mod builder;
 mod checkpoint;
+mod config;
 mod cpu;
 mod custom;
 mod error;
 mod functions;
 mod graph;
 mod handle;
+mod host;
 pub mod layers;
 mod matrix;
 mod op;
+mod part;
 mod plan;
 mod positions;
 mod sampling;
@@ -39,6 +42,7 @@ mod weights;
 pub use backend::{Backend, Capture, Input, Outputs, Progress, Stages};
 pub use builder::{AttentionBias, AttentionOptions};
 pub use checkpoint::{Checkpoint, StoredTensor};
+pub use config::Config;
 pub use cpu::Cpu;
 pub use custom::CustomOp;
 pub use error::{Error, Result};
@@ -57,5 +61,7 @@ pub use weights::Weights;
 pub use {
     backend::{CheckedInputs, Signature},
     handle::WeakHandle,
+    host::WithHostFunctions,
     op::{Attention, Bias, Binary, Node, Op, Unary},
+    part::{Known, Part},
 };

@@ -1,7 +1,7 @@
 //! A model's view of its checkpoint: constants fetched by path and expected shape.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{Checkpoint, Constant, Error, Result, Shape};
 
@@ -13,7 +13,10 @@ enum Source {
 }
 
 /// A tensor's name, its expected size, and the name of the rearrangement if there is one.
-type Key = (String, Vec<usize>, &'static str);
+type Key = (String, Vec<usize>, String);
+
+/// What is wrong with each tensor that [`Weights::check`] has met so far; none once that has ended.
+type Faults = Mutex<Option<BTreeMap<String, Error>>>;
 
 struct Shared {
     source: Source,
@@ -26,6 +29,11 @@ struct Shared {
 pub struct Weights {
     shared: Arc<Shared>,
     path: String,
+    faults: Arc<Faults>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Weights {
@@ -40,14 +48,73 @@ impl Weights {
     }
 
     fn from_source(source: Source) -> Self {
-        Self { shared: Arc::new(Shared { source, fetched: Mutex::default() }), path: String::new() }
+        Self {
+            shared: Arc::new(Shared { source, fetched: Mutex::default() }),
+            path: String::new(),
+            faults: Arc::default(),
+        }
     }
 
     /// The tensors below `name`.
     #[must_use]
     pub fn at(&self, name: impl std::fmt::Display) -> Self {
-        let path = if self.path.is_empty() { name.to_string() } else { format!("{}.{name}", self.path) };
-        Self { shared: self.shared.clone(), path }
+        let name = name.to_string();
+        let dot = if self.path.is_empty() || name.is_empty() { "" } else { "." };
+        Self { path: format!("{}{dot}{name}", self.path), ..self.clone() }
+    }
+
+    /// Whether the checkpoint has a tensor called `name`, or any below it. Generated weights have every name.
+    pub fn has(&self, name: &str) -> bool {
+        matches!(self.shared.source, Source::Generated(_)) || self.at(name).names().next().is_some()
+    }
+
+    /// Calls `build`, and fails with one list of every tensor that is missing, misshapen or unused.
+    ///
+    /// A tensor below this path is unused if nothing has asked for it and it is not, or not below, one of `spare`.
+    /// While `build` runs, a tensor at fault reads as zeros, so that it does not hide the next.
+    pub fn check<T>(&self, spare: &[&str], build: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let lenient = Self { faults: Arc::new(Mutex::new(Some(BTreeMap::new()))), ..self.clone() };
+        let built = build(&lenient);
+        let faults = lock(&lenient.faults).take().unwrap_or_default();
+        let used: BTreeSet<String> = lock(&self.shared.fetched).keys().map(|key| key.0.clone()).collect();
+        let spare: Vec<Self> = spare.iter().map(|name| self.at(name)).collect();
+        let is_unused = |name: &&str| {
+            !used.contains(*name) && !faults.contains_key(*name) && !spare.iter().any(|spare| spare.holds(name))
+        };
+        // A build that stopped early has not asked for all that it needs.
+        let unused: Vec<_> = self.names().filter(is_unused).filter(|_| built.is_ok()).map(String::from).collect();
+        if faults.is_empty() && unused.is_empty() {
+            return built;
+        }
+        let (mut missing, mut misshapen) = (Vec::new(), Vec::new());
+        for (name, fault) in faults {
+            match fault {
+                Error::MisshapenTensor { found, expected, .. } => {
+                    misshapen.push(format!("{name} is {found} and not {expected}"));
+                }
+                _ => missing.push(name),
+            }
+        }
+        Err(Error::Mismatch { missing, misshapen, unused })
+    }
+
+    fn holds(&self, name: &str) -> bool {
+        let rest = name.strip_prefix(&self.path);
+        self.path.is_empty() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    /// The full names of the stored tensors at and below this path.
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let stored = if let Source::Stored(checkpoint) = &self.shared.source { Some(checkpoint) } else { None };
+        stored.into_iter().flat_map(Checkpoint::names).filter(|name| self.holds(name))
+    }
+
+    /// `fault`, unless a check is under way.
+    fn stand_in(&self, name: String, shape: Shape, fault: Error) -> Result<Constant> {
+        let mut faults = lock(&self.faults);
+        let Some(faults) = faults.as_mut() else { return Err(fault) };
+        faults.insert(name.clone(), fault);
+        Ok(Constant::lazy(name, shape, move || vec![0.0; shape.elements()]))
     }
 
     /// The dotted path from the checkpoint's root.
@@ -64,6 +131,12 @@ impl Weights {
         self.rearranged(name, dims, "", shape, |values| values)
     }
 
+    /// The tensor `name`, which must be of `dims`, as tokens: its last axis gives the columns.
+    pub fn tokens(&self, name: &str, dims: &[usize]) -> Result<Constant> {
+        let (cols, rest) = dims.split_last().unwrap_or((&1, &[]));
+        self.rearranged(name, dims, "tokens", Shape::new(rest.iter().product(), *cols), |values| values)
+    }
+
     /// The tensor `name`, which must be of `dims`, as `rearrange` turns it into `shape`.
     ///
     /// `form` tells this rearrangement from others of the same tensor.
@@ -71,12 +144,12 @@ impl Weights {
         &self,
         name: &str,
         dims: &[usize],
-        form: &'static str,
+        form: &str,
         shape: Shape,
         rearrange: impl Fn(Vec<f32>) -> Vec<f32> + Send + Sync + 'static,
     ) -> Result<Constant> {
-        let key = (self.at(name).path, dims.to_vec(), form);
-        let mut fetched = self.shared.fetched.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (self.at(name).path, dims.to_vec(), form.to_owned());
+        let mut fetched = lock(&self.shared.fetched);
         if let Some(constant) = fetched.get(&key) {
             return Ok(constant.clone());
         }
@@ -86,10 +159,12 @@ impl Weights {
                 Constant::lazy(name.clone(), shape, move || rearrange(generate(&name, &dims)))
             }
             Source::Stored(checkpoint) => {
-                let stored = checkpoint.get(&name).ok_or_else(|| Error::MissingTensor { name: name.clone() })?.clone();
+                let Some(stored) = checkpoint.get(&name).cloned() else {
+                    return self.stand_in(name.clone(), shape, Error::MissingTensor { name });
+                };
                 if stored.dims() != dims || !stored.is_float() {
                     let (found, expected) = (stored.to_string(), format!("floats of {dims:?}"));
-                    return Err(Error::MisshapenTensor { name, found, expected });
+                    return self.stand_in(name.clone(), shape, Error::MisshapenTensor { name, found, expected });
                 }
                 Constant::lazy(name, shape, move || rearrange(stored.values()))
             }

@@ -15,4 +15,4 @@ pub use error::ImageError;
 pub use image::Image;
 pub use mask::Mask;
 pub use overlay::{Annotation, overlay};
-pub use resize::resize;
+pub use resize::{Interpolation, resize, resize_with};

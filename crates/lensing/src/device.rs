@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use lensing_graph::{Backend, Capture, Cpu, Graph, Stages};
+use lensing_graph::{Backend, Capture, Cpu, Graph, Plan, Stages, WithHostFunctions};
 use lensing_ops::{Options, Tensix};
 use lensing_runtime::card;
 
@@ -71,6 +71,8 @@ fn unusable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error
 #[derive(Clone)]
 pub struct Device {
     pub(crate) backend: Arc<dyn Backend>,
+    /// None for the CPU.
+    pub(crate) precision: Option<Precision>,
 }
 
 impl Device {
@@ -90,13 +92,16 @@ impl Device {
                 Some(lensing_emulator::open_ttsim(library).map_err(unusable)?)
             }
         };
-        let Some(driver) = driver else { return Ok(Self { backend: Arc::new(Cpu::new()) }) };
-        let precision = match precision {
+        let Some(driver) = driver else {
+            return Ok(Self { backend: Arc::new(WithHostFunctions(Cpu::new())), precision: None });
+        };
+        let policy = match precision {
             Precision::Exact => lensing_ops::Precision::Exact,
             Precision::Fast => lensing_ops::Precision::Fast,
         };
         let device = lensing_runtime::Device::open(driver).map_err(unusable)?;
-        Ok(Self { backend: Arc::new(Tensix::new(device, Options { precision, ..Options::default() })) })
+        let tensix = Tensix::new(device, Options { precision: policy, ..Options::default() });
+        Ok(Self { backend: Arc::new(WithHostFunctions(tensix)), precision: Some(precision) })
     }
 
     /// The name of the device that was opened, which is never `auto`.
@@ -107,6 +112,11 @@ impl Device {
     /// Makes `graph` ready to run here, as often as needed.
     pub fn capture(&self, graph: &Graph, stages: Stages) -> Result<Box<dyn Capture>> {
         Ok(self.backend.capture(graph, stages)?)
+    }
+
+    /// What `graph` would run here, and where its tensors would lie. Its weights are loaded, but nothing runs.
+    pub fn inspect(&self, graph: &Graph) -> Result<Plan> {
+        Ok(self.capture(graph, Stages::Skip)?.plan())
     }
 }
 

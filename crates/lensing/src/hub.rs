@@ -3,9 +3,9 @@
 use std::env;
 use std::path::PathBuf;
 
-use hf_hub::api::sync::{ApiBuilder, ApiError};
 use hf_hub::{Cache, Repo, RepoType};
 
+use crate::download::{Download, Failure};
 use crate::{Error, ErrorKind, Result};
 
 /// One revision of a model on the Hub.
@@ -68,14 +68,20 @@ impl Repository {
             let cache = self.cache.path().display();
             return Err(self.failure(&format!("it is not all in {cache}, and HF_HUB_OFFLINE is set; unset that")));
         }
-        let mut builder = ApiBuilder::from_cache(self.cache.clone()).with_token(token()).with_retries(3);
-        if let Some(endpoint) = variable("HF_ENDPOINT") {
-            builder = builder.with_endpoint(endpoint.trim_end_matches('/').into());
-        }
-        match builder.build().and_then(|api| api.repo(self.repo.clone()).download(file)) {
+        match self.download(file) {
             Ok(path) => Ok(Some(path)),
-            Err(error) => self.explain(&error).map_or(Ok(None), |problem| Err(self.failure(&problem))),
+            Err(Failure::Status(404)) => Ok(None),
+            Err(failure) => Err(self.failure(&self.explain(&failure))),
         }
+    }
+
+    fn download(&self, file: &str) -> Result<PathBuf, Failure> {
+        let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
+        let url = format!("{}/{}/resolve/{}/{file}", endpoint.trim_end_matches('/'), self.id, self.repo.url_revision());
+        let download = Download::describe(&url, token())?;
+        let path = download.save(self.cache.path(), &self.repo.folder_name(), file)?;
+        self.cache.repo(self.repo.clone()).create_ref(&download.commit)?;
+        Ok(path)
     }
 
     /// An error about this model.
@@ -83,31 +89,22 @@ impl Repository {
         Error::new(ErrorKind::Model, format!("cannot fetch {} from the Hub: {problem}", self.id))
     }
 
-    /// The cause and the remedy, unless the file is merely absent.
-    fn explain(&self, error: &ApiError) -> Option<String> {
+    /// The cause and the remedy.
+    fn explain(&self, failure: &Failure) -> String {
         let page = format!("https://huggingface.co/{}", self.id);
-        let status = match error {
-            ApiError::RequestError(error) => match **error {
-                ureq::Error::Status(status, _) => Some(status),
-                ureq::Error::Transport(_) => None,
-            },
-            _ => None,
-        };
-        Some(match (status, error) {
-            (Some(404), _) => return None,
-            (Some(401 | 403), _) if token().is_none() => format!(
+        match failure {
+            Failure::Status(401 | 403) if token().is_none() => format!(
                 "it is gated or unknown, and there is no token; ask for access at {page} and set HF_TOKEN, or try the \
                  model `mini`"
             ),
-            (Some(401 | 403), _) => {
+            Failure::Status(401 | 403) => {
                 format!("your token gives no access to it; check the token, and ask for access at {page}")
             }
-            (_, ApiError::MissingHeader(_) | ApiError::InvalidHeader(_)) => {
-                format!("{error} in the server's answer; run `hf download {}` first", self.id)
+            Failure::Status(status) => format!("the server answered with status {status}; try again later"),
+            Failure::Network(cause) => format!("{cause}; check the network, or give a folder with the model"),
+            Failure::Disk(cause) => {
+                format!("{cause}; check that {} is writable and has room", self.cache.path().display())
             }
-            (_, ApiError::LockAcquisition(_)) => "another program is fetching it; try again when that is done".into(),
-            (_, ApiError::RequestError(_)) => format!("{error}; check the network, or give a folder with the model"),
-            _ => format!("{error}; check the network and the room in {}, and try again", self.cache.path().display()),
-        })
+        }
     }
 }

@@ -14,17 +14,28 @@
 //! # Ok::<(), lensing::Error>(())
 //! ```
 //!
-//! Another model is built with [`graph`], and runs on a [`Device`] through [`Device::capture`].
+//! [`Classifier`], [`Embedder`] and [`Detector`] run ViT, DINOv2 and OWL-ViT.
+//!
+//! Another model is read with [`Pretrained`], built with [`graph`], and run through [`Device::capture`]. [`Compare`] finds
+//! its first wrong layer, and [`Device::inspect`] shows its plan.
 
+mod compare;
 mod device;
+mod download;
 mod error;
 mod hub;
 mod model_files;
+mod pretrained;
 mod sam3;
+mod vit;
 
+pub use compare::{Compare, Comparison, Difference};
 pub use device::{Device, Precision};
 pub use error::{Error, ErrorKind, Result};
 pub use lensing_graph as graph;
-pub use lensing_imaging::{Exif, Image, ImageError, Mask};
+pub use lensing_imaging::{Exif, Image, ImageError, Interpolation, Mask};
 pub use lensing_model_sam3::{Instance, Prompt, Segmentation, Timing};
+pub use lensing_model_vit::{Pixels, Preprocessor, Resize};
+pub use pretrained::Pretrained;
 pub use sam3::{Sam3, overlay};
+pub use vit::{Classification, Classifier, DetectedBox, Detection, Detector, Embedder, Embedding, Label};

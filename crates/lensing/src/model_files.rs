@@ -4,13 +4,20 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::hub::Repository;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Sam3};
 
+/// The revision of [`Sam3::DEFAULT_MODEL`] that is used unless another is named.
+const SAM3_REVISION: &str = "3c879f39826c281e95690f02c7821c4de09afae7";
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
-const SHARD_INDEX: &str = "model.safetensors.index.json";
 /// The usual names of weights, the most preferred first.
-const WEIGHTS: [&str; 4] = ["model.safetensors", SHARD_INDEX, "sam3.pt", "pytorch_model.bin"];
+const WEIGHTS: [&str; 5] = [
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "sam3.pt",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+];
 const WEIGHTS_EXTENSIONS: [&str; 5] = ["safetensors", "pt", "pth", "bin", "ckpt"];
 
 /// A weights file, and what lies beside it.
@@ -22,19 +29,14 @@ pub struct ModelFiles {
 
 impl ModelFiles {
     /// Finds a file, a folder or a Hub model. `check_config` can refuse a Hub model before its weights are fetched.
-    pub fn find(model: &Path, default_revision: &str, check_config: fn(&Path) -> Result<()>) -> Result<Self> {
+    pub fn find(model: &Path, check_config: fn(&Path) -> Result<()>) -> Result<Self> {
         if model.is_dir() {
             return Ok(Self::beside(weights_in(model)?));
         }
         if model.exists() {
             return Ok(Self::beside(model.into()));
         }
-        let id = model.to_str().filter(|_| !has_weights_extension(model));
-        let repository = id.and_then(|id| Repository::parse(id, default_revision)).ok_or_else(|| {
-            let remedy = "give a folder, a weights file, a Hub id such as facebook/sam3, mini or synthetic";
-            Error::new(ErrorKind::Model, format!("there is no model {model:?}; {remedy}"))
-        })?;
-        Self::from_hub(&repository, check_config)
+        Self::from_hub(&repository(model)?, check_config)
     }
 
     fn beside(weights: PathBuf) -> Self {
@@ -48,13 +50,23 @@ impl ModelFiles {
             Some(weights) => weights,
             None => download(repository, check_config)?,
         };
-        if weights.ends_with(SHARD_INDEX) {
+        if weights.extension().is_some_and(|extension| extension == "json") {
             for shard in shards(&weights) {
                 repository.fetch(&shard)?;
             }
         }
         Ok(Self::beside(weights))
     }
+}
+
+/// The Hub model that `model`, which is no file or folder, names.
+pub fn repository(model: &Path) -> Result<Repository> {
+    let id = model.to_str().filter(|_| !has_weights_extension(model));
+    let revision = if id == Some(Sam3::DEFAULT_MODEL) { SAM3_REVISION } else { "main" };
+    id.and_then(|id| Repository::parse(id, revision)).ok_or_else(|| {
+        let remedy = "give a folder, a weights file or a Hub id such as facebook/sam3, or for SAM 3 mini or synthetic";
+        Error::new(ErrorKind::Model, format!("there is no model {model:?}; {remedy}"))
+    })
 }
 
 /// Fetches the weights last, so that their presence in the cache shows that the rest is there too.

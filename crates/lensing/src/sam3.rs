@@ -3,15 +3,12 @@
 use std::fmt;
 use std::path::Path;
 
-use lensing_graph::Stages;
+use lensing_graph::{Checkpoint, Plan, Stages};
 use lensing_imaging::Annotation;
 use lensing_model_sam3::{Parts, Segmenter};
 
 use crate::model_files::ModelFiles;
 use crate::{Device, Image, Prompt, Result, Segmentation};
-
-/// The revision of [`Sam3::DEFAULT_MODEL`] that is used unless another is named.
-const DEFAULT_MODEL_REVISION: &str = "3c879f39826c281e95690f02c7821c4de09afae7";
 
 /// SAM 3 on a device: finds every instance of a phrase in an image.
 ///
@@ -34,9 +31,8 @@ impl Sam3 {
         let parts = match model.to_str() {
             Some("mini") => Parts::mini()?,
             Some("synthetic") => Parts::synthetic()?,
-            name => {
-                let revision = if name == Some(Self::DEFAULT_MODEL) { DEFAULT_MODEL_REVISION } else { "main" };
-                let files = ModelFiles::find(model, revision, |config| Ok(Parts::check_config(config)?))?;
+            _ => {
+                let files = ModelFiles::find(model, |config| Ok(Parts::check_config(config)?))?;
                 Parts::open(&files.weights, files.config.as_deref(), files.tokenizer.as_deref())?
             }
         };
@@ -56,6 +52,21 @@ impl Sam3 {
     /// The side of the square to which the model stretches each image.
     pub fn input_size(&self) -> usize {
         self.0.config().input_size()
+    }
+
+    /// What the device runs for one image and one phrase, under the name of each capture.
+    pub fn plans(&self) -> Result<Vec<(String, Plan)>> {
+        Ok(self.0.plans()?)
+    }
+
+    /// The stored tensors of a built-in model. Those of `synthetic` are generated, so it has none.
+    #[doc(hidden)]
+    pub fn built_in_checkpoint(name: &str) -> Option<Result<Checkpoint>> {
+        match name {
+            "mini" => Some(Parts::mini_checkpoint().map_err(Into::into)),
+            "synthetic" => Some(Ok(Checkpoint::default())),
+            _ => None,
+        }
     }
 
     /// Has `listener` told now and then which step is under way, in words for people, and what share of it is done.

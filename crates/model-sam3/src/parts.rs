@@ -23,7 +23,12 @@ impl Parts {
     /// The small SAM 3 that was trained on drawn street scenes.
     pub fn mini() -> Result<Self> {
         let config = Config::parse(MINI_CONFIG).map_err(Error::Model)?;
-        Self::new(config, mini_tokenizer()?, Checkpoint::from_static(MINI_WEIGHTS)?)
+        Self::new(config, mini_tokenizer()?, Self::mini_checkpoint()?)
+    }
+
+    /// The tensors of [`Parts::mini`].
+    pub fn mini_checkpoint() -> Result<Checkpoint> {
+        Ok(Checkpoint::from_static(MINI_WEIGHTS)?)
     }
 
     /// The full-size network with generated weights, and mini's tokenizer.

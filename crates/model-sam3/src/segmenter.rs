@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lensing_graph::{Backend, Capture, Input, Matrix, Outputs, Stages};
+use lensing_graph::{Backend, Capture, Input, Matrix, Outputs, Plan, Stages};
 use lensing_imaging::{Image, Mask};
 use rayon::prelude::*;
 
@@ -58,6 +58,14 @@ impl Segmenter {
     /// The model's sizes.
     pub fn config(&self) -> &Config {
         self.runner.network.config()
+    }
+
+    /// The plan of each pass for a phrase with few instances.
+    pub fn plans(&self) -> Result<Vec<(String, Plan)>> {
+        let Runner { network, backend, .. } = &self.runner;
+        let plan = |pass: Pass| Ok((pass.to_string(), backend.capture(&network.graph(pass)?, Stages::Skip)?.plan()));
+        let masks = Pass::Masks { capacity: MASK_CAPACITIES[0] };
+        [Pass::Image, Pass::Text, Pass::Prompt { examples: 0 }, masks].into_iter().map(plan).collect()
     }
 
     /// Has `listener` told which step is under way, and what share of it is done.

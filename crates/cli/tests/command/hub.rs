@@ -31,20 +31,38 @@ fn answer(mut stream: TcpStream, log: &Sender<String>) {
     let path = head[0].split(' ').nth(1).unwrap();
     let _ = log.send(path.into());
     let name = path.rsplit('/').next().unwrap();
-    let (status, body) = match (header("authorization: bearer "), fs::read(mini_file(name))) {
+    let (status, file) = match (header("authorization: bearer "), fs::read(mini_file(name))) {
         (None, _) => ("401 Unauthorized", Vec::new()),
-        (Some(TOKEN), Ok(file)) if !path.starts_with("/some/nothing/") => ("206 Partial Content", file),
+        (Some(TOKEN), Ok(file)) if !path.starts_with("/some/nothing/") => ("200 OK", file),
         (Some(TOKEN), _) => ("404 Not Found", Vec::new()),
         _ => ("403 Forbidden", Vec::new()),
     };
-    let size = body.len();
-    let sent = if header("range: ") == Some("bytes=0-0") { size.min(1) } else { size };
-    let about = format!(
-        "ETag: \"{size}\"\r\nX-Repo-Commit: {REVISION}\r\nContent-Range: bytes 0-{}/{size}",
-        sent.saturating_sub(1)
-    );
-    write!(stream, "HTTP/1.1 {status}\r\n{about}\r\nContent-Length: {sent}\r\nConnection: close\r\n\r\n").unwrap();
-    stream.write_all(&body[..sent]).unwrap();
+    let size = file.len();
+    let resumed: Option<usize> = header("range: bytes=").map(|range| range.trim_end_matches('-').parse().unwrap());
+    let plain = format!("Content-Length: {size}");
+    let (status, about, body) = match (head[0].starts_with("head"), resumed) {
+        _ if path.starts_with("/old/name/") => {
+            ("307 Temporary Redirect", format!("Location: {}", path.replace("old/name", "facebook/sam3")), &[][..])
+        }
+        // As on the Hub, a large file is described by the redirect to its storage.
+        (true, _) if name.ends_with(".safetensors") && size > 0 => {
+            let linked = format!("X-Linked-ETag: \"{size}\"\r\nX-Linked-Size: {size}\r\nX-Repo-Commit: {REVISION}");
+            ("302 Found", format!("{linked}\r\nLocation: http://{}{path}", stream.local_addr().unwrap()), &[][..])
+        }
+        (true, _) => (status, format!("{plain}\r\nETag: W/\"{size}\"\r\nX-Repo-Commit: {REVISION}"), &[][..]),
+        // Every download breaks off half way, and must be resumed.
+        (false, None) => (status, plain, &file[..size / 2]),
+        (false, Some(start)) => ("206 Partial Content", format!("Content-Length: {}", size - start), &file[start..]),
+    };
+    write!(stream, "HTTP/1.1 {status}\r\n{about}\r\nConnection: close\r\n\r\n").unwrap();
+    stream.write_all(body).unwrap();
+}
+
+#[test]
+fn a_renamed_model_is_followed() {
+    let (mut user, _) = online_user();
+    user.set("HF_TOKEN", TOKEN);
+    assert_eq!(user.json(&[&DEFAULT_MODEL[..], &["--model", "old/name"]].concat())["input_size"], 336);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod hub;
 mod segment;
+mod vits;
 
 use std::path::PathBuf;
 use std::process::{Command, Output};
@@ -31,11 +32,15 @@ impl User {
         self.variables.push((variable, value.into()));
     }
 
-    /// Runs `lensing segment --device cpu` with `arguments`.
-    fn segment(&self, arguments: &[&str]) -> Output {
+    fn run(&self, arguments: &[&str]) -> Output {
         let mut command = Command::new(env!("CARGO_BIN_EXE_lensing"));
         command.current_dir(&self.home).env_clear().env("HOME", self.home.path()).envs(self.variables.iter().cloned());
-        command.args(["segment", "--device", "cpu"]).args(arguments).output().unwrap()
+        command.args(arguments).output().unwrap()
+    }
+
+    /// Runs `lensing segment --device cpu` with `arguments`.
+    fn segment(&self, arguments: &[&str]) -> Output {
+        self.run(&[&["segment", "--device", "cpu"], arguments].concat())
     }
 
     #[track_caller]

@@ -73,6 +73,18 @@ impl Checkpoint {
     }
 }
 
+/// A line for each tensor, and the totals.
+impl std::fmt::Display for Checkpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let width = self.names().map(str::len).max().unwrap_or(0).min(100);
+        for (name, tensor) in &self.0 {
+            writeln!(f, "{:width$}  {:4}  {:?}", name.escape_debug().to_string(), tensor.format(), tensor.dims())?;
+        }
+        let values: u128 = self.0.values().map(|tensor| tensor.dims().iter().product::<usize>() as u128).sum();
+        write!(f, "{} tensors, {values} values", self.0.len())
+    }
+}
+
 impl FromIterator<(String, StoredTensor)> for Checkpoint {
     fn from_iter<I: IntoIterator<Item = (String, StoredTensor)>>(tensors: I) -> Self {
         Self(tensors.into_iter().collect())

@@ -72,6 +72,14 @@ impl StoredTensor {
         &self.dims
     }
 
+    /// The name of its number format, such as `F32` or `Bf16`.
+    pub fn format(&self) -> String {
+        match &self.element {
+            Element::Other(name) => name.clone(),
+            float => format!("{float:?}"),
+        }
+    }
+
     /// The part of it that lies in `range` along `axis`, if it has one.
     pub fn narrow(&self, axis: usize, range: Range<usize>) -> Option<Self> {
         if range.is_empty() || range.end > *self.dims.get(axis)? || self.dims.contains(&0) {
@@ -123,10 +131,7 @@ fn row_major_strides(dims: &[usize]) -> Vec<usize> {
 
 impl fmt::Display for StoredTensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.element {
-            Element::Other(name) => write!(f, "{name} of {:?}", self.dims),
-            float => write!(f, "{float:?} of {:?}", self.dims),
-        }
+        write!(f, "{} of {:?}", self.format(), self.dims)
     }
 }
 

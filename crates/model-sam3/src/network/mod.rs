@@ -18,6 +18,7 @@ mod vit;
 
 use std::fmt;
 
+use lensing_graph::layers::{Block, FeedForward, MultiHeadAttention, Norm};
 use lensing_graph::{Accuracy, Axis, Constant, Graph, Grid, Result, Shape, State, Tensor, Weights, layers};
 
 use self::encoder::Context;
@@ -169,20 +170,12 @@ fn norm(g: &mut Graph, w: &Weights, name: &str, x: Tensor) -> Result<Tensor> {
     layers::layer_norm(g, &w.at(name), x, EPSILON)
 }
 
-/// A block that the ViT and the text encoder share: attention, then an MLP, each on the norm of its input.
-fn transformer_block(
-    g: &mut Graph,
-    w: &Weights,
-    x: Tensor,
-    (name, attention): (&str, layers::MultiHeadAttention),
-    inner: usize,
-) -> Result<Tensor> {
-    g.scope(w.path(), |g| {
-        let normed = norm(g, w, "layer_norm1", x)?;
-        let attended = attention.apply(g, &w.at(name), [normed; 3])?;
-        let x = g.add(attended, x)?;
-        let normed = norm(g, w, "layer_norm2", x)?;
-        let fed = layers::mlp(g, &w.at("mlp"), normed, inner, Graph::gelu)?;
-        g.add(fed, x)
-    })
+/// The block of the ViT and of the text encoder, whose attention layer is called `name`.
+fn block(name: &'static str, attention: MultiHeadAttention, inner: usize) -> Block {
+    Block::new(Norm::Layer(EPSILON), attention, FeedForward::mlp(inner, Graph::gelu)).named([
+        "layer_norm1",
+        name,
+        "layer_norm2",
+        "mlp",
+    ])
 }

@@ -3,7 +3,7 @@
 use lensing_graph::layers::{self, MultiHeadAttention};
 use lensing_graph::{AttentionOptions, Graph, Result, Tensor, Weights};
 
-use super::{norm, transformer_block};
+use super::{block, norm};
 use crate::config::Text;
 
 pub fn encode(g: &mut Graph, w: &Weights, config: &Text, ids: Tensor) -> Result<Tensor> {
@@ -17,7 +17,7 @@ pub fn encode(g: &mut Graph, w: &Weights, config: &Text, ids: Tensor) -> Result<
         let mut x = g.add(words, positions)?;
         for layer in 0..config.num_hidden_layers {
             let w = w.at("encoder.layers").at(layer);
-            x = transformer_block(g, &w, x, ("self_attn", attention), config.intermediate_size)?;
+            x = block("self_attn", attention, config.intermediate_size).apply(g, &w, x)?;
         }
         norm(g, w, "final_layer_norm", x)
     })

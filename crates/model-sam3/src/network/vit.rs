@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lensing_graph::layers::{self, MultiHeadAttention, WindowOrder};
 use lensing_graph::{AttentionOptions, Constant, Graph, Grid, Result, Shape, Tensor, Weights};
 
-use super::{norm, transformer_block};
+use super::{block, norm};
 use crate::config::Vit;
 
 const ROPE_THETA: f32 = 10_000.0;
@@ -24,7 +24,7 @@ pub fn encode(g: &mut Graph, w: &Weights, config: &Vit, patches: Tensor) -> Resu
         let global = MultiHeadAttention::new(options).rope(g.constant(&rope_table(config, side, order.windowed())));
         for layer in 0..config.num_hidden_layers {
             let attention = if config.global_attn_indexes.contains(&layer) { global } else { windowed };
-            x = transformer_block(g, &w.at("layers").at(layer), x, ("attention", attention), config.intermediate_size)?;
+            x = block("attention", attention, config.intermediate_size).apply(g, &w.at("layers").at(layer), x)?;
             let stage = g.gather_rows(x, order.raster())?;
             g.stage(format!("vit.{layer}"), stage);
         }

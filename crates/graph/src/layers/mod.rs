@@ -1,9 +1,21 @@
 //! The layers that vision transformers share. Each takes its parameters from `w`, under PyTorch's names, and builds
 //! its ops in a scope named after `w`.
 
+mod attention;
+mod block;
+mod positions;
+mod projection;
+mod tokens;
+
 use std::sync::Arc;
 
-use crate::{AttentionOptions, Conv, Graph, Grid, NO_ROW, Result, Shape, Tensor, Weights};
+pub use attention::MultiHeadAttention;
+pub use block::{Block, FeedForward, Norm};
+pub use positions::{PositionEmbedding, Resampling};
+use projection::Projection;
+pub use tokens::TokenLayout;
+
+use crate::{Constant, Conv, Graph, Grid, NO_ROW, Result, Shape, Tensor, Weights};
 
 /// A function between two linear layers, such as [`Graph::gelu`].
 pub type Activation = fn(&mut Graph, Tensor) -> Result<Tensor>;
@@ -15,18 +27,45 @@ pub fn parameter(g: &mut Graph, w: &Weights, name: &str, dims: &[usize]) -> Resu
 
 /// `nn.Linear` with `width` outputs.
 pub fn linear(g: &mut Graph, w: &Weights, x: Tensor, width: usize) -> Result<Tensor> {
-    projection(g, w, x, &[width, x.cols()])
+    projection(g, w, x, &[width, x.cols()], true)
+}
+
+/// `nn.Linear` with `width` outputs and `bias=False`.
+pub fn linear_without_bias(g: &mut Graph, w: &Weights, x: Tensor, width: usize) -> Result<Tensor> {
+    projection(g, w, x, &[width, x.cols()], false)
+}
+
+/// Part `part` of an `nn.Linear` whose output is `parts` runs of `width` columns, as `qkv` or `chunk` splits it.
+///
+/// The host splits the weights, so nothing is sliced at run time.
+pub fn linear_part(g: &mut Graph, w: &Weights, x: Tensor, width: usize, part: usize, parts: usize) -> Result<Tensor> {
+    Projection::part(width, part * width, parts * width).apply(g, w, x)
+}
+
+/// `nn.Conv2d` whose kernel and stride are both `patch_size`, on patches that the host has cut out: one in each row,
+/// channel after channel.
+pub fn patch_embedding(
+    g: &mut Graph,
+    w: &Weights,
+    patches: Tensor,
+    width: usize,
+    patch_size: usize,
+    bias: bool,
+) -> Result<Tensor> {
+    let channels = patches.cols() / (patch_size * patch_size).max(1);
+    projection(g, w, patches, &[width, channels, patch_size, patch_size], bias)
 }
 
 /// `nn.Conv2d` with a 1x1 kernel, which is a linear layer on each pixel.
 pub fn pointwise_conv(g: &mut Graph, w: &Weights, x: Tensor, width: usize) -> Result<Tensor> {
-    projection(g, w, x, &[width, x.cols(), 1, 1])
+    projection(g, w, x, &[width, x.cols(), 1, 1], true)
 }
 
-fn projection(g: &mut Graph, w: &Weights, x: Tensor, dims: &[usize]) -> Result<Tensor> {
+fn projection(g: &mut Graph, w: &Weights, x: Tensor, dims: &[usize], bias: bool) -> Result<Tensor> {
     g.scope(w.path(), |g| {
-        let (weight, bias) = (parameter(g, w, "weight", dims)?, parameter(g, w, "bias", &dims[..1])?);
-        g.linear(x, weight, Some(bias))
+        let weight = parameter(g, w, "weight", dims)?;
+        let bias = bias.then(|| parameter(g, w, "bias", &dims[..1])).transpose()?;
+        g.linear(x, weight, bias)
     })
 }
 
@@ -36,6 +75,22 @@ pub fn layer_norm(g: &mut Graph, w: &Weights, x: Tensor, epsilon: f32) -> Result
         let (weight, bias) = scale_and_shift(g, w, x)?;
         g.layer_norm(x, weight, bias, epsilon)
     })
+}
+
+/// `nn.RMSNorm`.
+pub fn rms_norm(g: &mut Graph, w: &Weights, x: Tensor, epsilon: f32) -> Result<Tensor> {
+    g.scope(w.path(), |g| {
+        let weight = parameter(g, w, "weight", &[x.cols()])?;
+        g.rms_norm(x, weight, epsilon)
+    })
+}
+
+/// Each row divided by its length, as `F.normalize` does.
+pub fn unit_length(g: &mut Graph, x: Tensor) -> Result<Tensor> {
+    const EPSILON: f32 = 1e-20;
+    let (shape, share) = (Shape::new(1, x.cols()), (x.cols() as f32).sqrt().recip());
+    let weight = g.constant(&Constant::new("unit length", shape, vec![share; x.cols()]));
+    g.rms_norm(x, weight, EPSILON)
 }
 
 /// `nn.GroupNorm`.
@@ -68,48 +123,7 @@ pub fn stack(
 
 /// A transformer's feed-forward block: `fc1` to `inner` channels, `activation`, and `fc2` back.
 pub fn mlp(g: &mut Graph, w: &Weights, x: Tensor, inner: usize, activation: Activation) -> Result<Tensor> {
-    stack(g, w, x, &[("fc1", inner), ("fc2", x.cols())], activation)
-}
-
-/// Multi-head attention between its four linear layers.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct MultiHeadAttention {
-    options: AttentionOptions,
-    rope: Option<Tensor>,
-    names: [&'static str; 4],
-}
-
-impl MultiHeadAttention {
-    /// With linear layers called `q_proj`, `k_proj`, `v_proj` and `o_proj`.
-    pub fn new(options: AttentionOptions) -> Self {
-        Self { options, rope: None, names: ["q_proj", "k_proj", "v_proj", "o_proj"] }
-    }
-
-    /// Other names for the query, key, value and output layers.
-    pub fn named(self, names: [&'static str; 4]) -> Self {
-        Self { names, ..self }
-    }
-
-    /// Rotates queries and keys by `table`, as [`Graph::rope`] does.
-    pub fn rope(self, table: Tensor) -> Self {
-        Self { rope: Some(table), ..self }
-    }
-
-    /// The layer's result for what its queries, keys and values are made from.
-    pub fn apply(self, g: &mut Graph, w: &Weights, [queries, keys, values]: [Tensor; 3]) -> Result<Tensor> {
-        let ([q_name, k_name, v_name, out_name], width) = (self.names, queries.cols());
-        g.scope(w.path(), |g| {
-            let mut rotated = |name, x| {
-                let x = linear(g, &w.at(name), x, width)?;
-                self.rope.map_or(Ok(x), |table| g.rope(x, table))
-            };
-            let (q, k) = (rotated(q_name, queries)?, rotated(k_name, keys)?);
-            let v = linear(g, &w.at(v_name), values, width)?;
-            let mixed = g.attention(q, k, v, self.options)?;
-            linear(g, &w.at(out_name), mixed, width)
-        })
-    }
+    FeedForward::mlp(inner, activation).apply(g, w, x)
 }
 
 /// `nn.Conv2d` with `width` output channels.
@@ -119,6 +133,11 @@ pub fn conv(g: &mut Graph, w: &Weights, x: Tensor, width: usize, conv: Conv) -> 
         let bias = parameter(g, w, "bias", &[width])?;
         g.conv(x, &weight, Some(bias), conv)
     })
+}
+
+/// `nn.Conv2d` with `width` output channels and `bias=False`.
+pub fn conv_without_bias(g: &mut Graph, w: &Weights, x: Tensor, width: usize, conv: Conv) -> Result<Tensor> {
+    g.scope(w.path(), |g| g.conv(x, &w.get("weight", &[width, x.cols(), conv.kernel, conv.kernel])?, None, conv))
 }
 
 /// `nn.ConvTranspose2d` whose kernel and stride are both `factor`: each pixel of `grid` becomes a square of pixels.

@@ -1,0 +1,84 @@
+//! `lensing compare`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use lensing::{Compare, Comparison, Difference};
+use serde_json::{Value, json};
+
+use crate::any_model::{Kind, Setting};
+use crate::options::open_image;
+use crate::{print, progress};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A PNG, JPEG, WebP, TIFF, BMP or GIF file
+    image: PathBuf,
+    /// Any model that segment, classify, embed or detect takes
+    #[arg(long)]
+    model: PathBuf,
+    /// What to find: one phrase for SAM 3, one or more for OWL-ViT
+    #[arg(long = "prompt", value_name = "PHRASE")]
+    phrases: Vec<String>,
+    /// Compare with the stages in this file, and not with the CPU reference
+    #[arg(long, value_name = "DUMP")]
+    against: Option<PathBuf>,
+    /// Run each op alone on the reference's inputs, so that only its own error shows
+    #[arg(long, conflicts_with = "against")]
+    each_op: bool,
+    /// The relative error above which a tensor drifts [default: by device and precision]
+    #[arg(long, allow_negative_numbers = true)]
+    limit: Option<f64>,
+    #[command(flatten)]
+    setting: Setting,
+    /// Print JSON in place of a table
+    #[arg(long)]
+    json: bool,
+    /// Take the pixels as they are stored, without turning them as their EXIF data says
+    #[arg(long)]
+    ignore_exif: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let Arguments { model, phrases, setting, .. } = arguments;
+    let (image, kind) = (open_image(&arguments.image, arguments.ignore_exif)?, Kind::of(model)?);
+    match phrases.len() {
+        0 if kind.takes_prompts() => bail!("this model needs something to look for; give --prompt PHRASE"),
+        1.. if !kind.takes_prompts() => bail!("this model takes no prompt; leave out --prompt"),
+        2.. if kind == Kind::Segmenter => bail!("SAM 3 is compared on one phrase; give --prompt once"),
+        _ => {}
+    }
+    let mut compare = Compare::on(&setting.device(kind)?);
+    if let Some(dump) = &arguments.against {
+        compare = compare.against(dump);
+    }
+    if arguments.each_op {
+        compare = compare.each_op();
+    }
+    if let Some(limit) = arguments.limit {
+        compare = compare.limit(limit);
+    }
+    let comparison = compare.model(|device| {
+        let (_bar, listener) = progress::bar();
+        setting.stages((kind, model), device, (&image, phrases), listener)
+    })?;
+    print(&if arguments.json { report(&comparison).to_string() } else { comparison.to_string() })?;
+    match comparison.first_drift() {
+        Some(first) => bail!("{} is the first to drift", first.name),
+        None => Ok(()),
+    }
+}
+
+/// An error that is not finite is `null`.
+fn report(comparison: &Comparison) -> Value {
+    let tensor = |Difference { name, shape, error, largest, .. }: &Difference| json!({"name": name, "shape": [shape.rows, shape.cols], "error": error, "largest": largest});
+    json!({
+        "device": comparison.device,
+        "against": comparison.against,
+        "limit": comparison.limit,
+        "first_drift": comparison.first_drift().map(|first| &first.name),
+        "tensors": comparison.differences.iter().map(tensor).collect::<Vec<_>>(),
+        "unmatched": comparison.unmatched,
+        "host_functions": comparison.host_functions,
+    })
+}

@@ -1,0 +1,80 @@
+//! Running a graph on the reference, and each of its ops alone on the device as well.
+
+use lensing_graph::{
+    Backend, Capture, CheckedInputs, Graph, Known, Matrix, Node, Op, Part, Plan, Progress, Result, Signature, Stages,
+};
+
+use super::Difference;
+use super::observer::Observer;
+
+/// An op and its layer, for reports.
+pub fn describe(node: &Node) -> String {
+    let layer = if node.scope.is_empty() { "the graph" } else { &node.scope };
+    format!("{} in {layer}", node.op.name())
+}
+
+/// A capture whose results are the reference's.
+pub struct EachOp {
+    observer: Observer,
+    graph: Graph,
+    stages: Stages,
+    signature: Signature,
+}
+
+impl EachOp {
+    pub fn new(observer: &Observer, graph: &Graph, stages: Stages) -> Result<Self> {
+        Ok(Self { observer: observer.clone(), graph: graph.clone(), stages, signature: Signature::new(graph, stages)? })
+    }
+
+    /// The reference's value of a node. If that is an op, the device's difference from it is noted.
+    fn evaluate(&self, index: usize, known: &Known) -> Result<Matrix> {
+        let (node, mut part) = (&self.graph.nodes()[index], Part::default());
+        let result = part.add(&self.graph, index)?;
+        part.graph.output(index.to_string(), result);
+        let run = |backend: &dyn Backend| -> Result<Matrix> {
+            Ok(part.run(&mut backend.capture(&part.graph, Stages::Skip)?, known, &mut |_| ())?.remove(0).1)
+        };
+        let wanted = run(&self.observer.reference)?;
+        if !node.inputs.is_empty() {
+            let kind = if node.is_host_function() { "host function " } else { "" };
+            let got = run(&*self.observer.device)?;
+            self.observer.seen().ops.push(Difference::between(format!("{kind}{}", describe(node)), &got, &wanted));
+        }
+        Ok(wanted)
+    }
+}
+
+impl Capture for EachOp {
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// Nothing is planned ahead.
+    fn plan(&self) -> Plan {
+        Plan::default()
+    }
+
+    fn execute(&mut self, inputs: CheckedInputs<'_>, progress: Progress<'_>) -> Result<Vec<Vec<f32>>> {
+        let (graph, live) = (&self.graph, self.graph.live(self.stages));
+        let nodes = || graph.nodes().iter().enumerate().filter(|(index, _)| live[*index]);
+        let mut last_use = vec![0; live.len()];
+        nodes().for_each(|(index, node)| node.inputs.iter().for_each(|x| last_use[x.index()] = index));
+        let ends = graph.results(self.stages).map(|(_, x)| x).chain(graph.stores().iter().map(|(_, x)| *x));
+        ends.for_each(|x| last_use[x.index()] = usize::MAX);
+
+        let mut known = Known::new(graph, inputs);
+        for (index, node) in nodes() {
+            match node.op {
+                Op::Input | Op::IndexInput { .. } => continue,
+                Op::Constant(_) if last_use[index] != usize::MAX => continue,
+                _ => known.values.insert(index, self.evaluate(index, &known)?),
+            };
+            known.values.retain(|&value, _| last_use[value] > index);
+            progress((index + 1) as f32 / live.len() as f32);
+        }
+        let mut stores = Part::default();
+        stores.add_stores(graph)?;
+        stores.run(&mut self.observer.reference.capture(&stores.graph, Stages::Skip)?, &known, &mut |_| ())?;
+        Ok(graph.results(self.stages).map(|(_, x)| known.values[&x.index()].values().to_vec()).collect())
+    }
+}

@@ -1,0 +1,19 @@
+//! ViT, DINOv2 and OWL-ViT as transformers computes them, and the preprocessing that their checkpoints describe.
+//!
+//! Only what `lensing` exports from here is a stable interface.
+
+mod dinov2;
+mod encoder;
+mod owlvit;
+mod pixels;
+mod preprocessor;
+mod preprocessor_config;
+mod sizes;
+mod tokenizer;
+mod vit;
+
+pub use encoder::{Encoder, Head};
+pub use owlvit::OwlVit;
+pub use pixels::Pixels;
+pub use preprocessor::{Preprocessor, Resize};
+pub use tokenizer::{Tokenizer, Tokens};
