@@ -93,11 +93,12 @@ fn a_transposed_convolution_scatters_each_pixel() {
 
 #[test]
 fn rotating_halves_leaves_leading_tokens_alone() {
+    type Angle = fn(usize, usize) -> f32;
     let (x, values) = (wave(13, 16), wave(13, 16).values());
     let along_line = |token: usize, pair: usize| token as f32 * 100f32.powf(-(pair as f32) / 4.0);
     let on_grid = |token: usize, pair: usize| [token / 4, token % 4][pair / 2] as f32 * [1.0, 0.1][pair % 2];
-    let tables: [(Constant, &dyn Fn(usize, usize) -> f32); 2] =
-        [(rope_1d(1, 12, 8, 100.0), &along_line), (rope_2d(1, GRID, 8, 100.0, |y, x| [y as f64, x as f64]), &on_grid)];
+    let tables: [(Constant, Angle); 2] =
+        [(rope_1d(1, 12, 8, 100.0), along_line), (rope_2d(1, GRID, 8, 100.0, |y, x| [y as f64, x as f64]), on_grid)];
     for (table, angle) in tables {
         let rotated = |row: usize, col: usize| {
             let (angle, at) = (if row == 0 { 0.0 } else { angle(row - 1, col % 4) }, row * 16 + col);
