@@ -24,8 +24,12 @@ pub struct Row {
 impl Row {
     /// This row's device. `LENSING_DEVICE` names another to take the emulator's place.
     pub fn device(&self) -> Device {
-        let other = std::env::var("LENSING_DEVICE").ok().filter(|_| self.device == "emulator");
-        Device::open(other.as_deref().unwrap_or(self.device), self.precision).unwrap()
+        match self.device {
+            "emulator" => {
+                Device::on(lensing_runtime::Device::open(lensing_emulator::open_for_test()).unwrap(), self.precision)
+            }
+            other => Device::open(other, self.precision).unwrap(),
+        }
     }
 
     /// A SAM 3 on this row's device.

@@ -2,6 +2,8 @@
 
 mod checkpoints;
 mod compare;
+mod devices;
+mod endurance;
 mod images;
 mod layers;
 mod prompts;

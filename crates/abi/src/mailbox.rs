@@ -14,6 +14,8 @@ shared! {
     pub const MAX_BANKS: u32 = grid::MAX_DRAM_BANKS;
     /// What the host puts in [`CoreStatus::finished`] before a core starts. The core then puts 0 there.
     pub const NOT_BOOTED: u32 = u32::MAX;
+    /// Shows that a [`Mailbox`] is one of this layout, and not what another program left. Its last byte is a version.
+    pub const SIGNATURE: u32 = u32::from_be_bytes(*b"LNS1");
     /// Offset in the host buffer of the word in which the leader counts finished jobs.
     pub const HOST_COMPLETION: u32 = 0;
     /// Offset in the host buffer of downloaded bytes.
@@ -95,6 +97,12 @@ shared! {
 
     /// The firmware's words on a tile.
     pub struct Mailbox {
+        /// Holds [`SIGNATURE`].
+        pub signature: Signal,
+        /// On the leader: the driver sets it when the host's process has ended, and the host buffer with it.
+        pub orphaned: Signal,
+        /// On the leader: counts the jobs that it has finished.
+        pub completed: Signal,
         /// On a head: the current job.
         pub job: Job,
         /// On a head: counts the jobs that it has been given.

@@ -9,6 +9,10 @@ use std::ops::Range;
 pub const BOOT_STATUS: u64 = 0x8003_0408;
 /// In [`BOOT_STATUS`]: the firmware takes messages.
 pub const BOOT_READY: u32 = 1;
+/// Register: the address of two words, which give the address and the length of the message queue.
+pub const QUEUE_CONTROL: u64 = 0x8003_042C;
+/// Register: a write makes the processor look at its message queue.
+pub const DOORBELL: u64 = 0x800B_0000;
 /// Register: the address of the telemetry values.
 pub const TELEMETRY_VALUES: u64 = 0x8003_0430;
 /// Register: the address of the telemetry table.
@@ -32,3 +36,35 @@ pub const TAG_TENSIX_COLUMNS: u16 = 34;
 pub const TAG_DRAM_BANKS: u16 = 36;
 /// Tag: whether NoC coordinates are translated.
 pub const TAG_NOC_TRANSLATION: u16 = 40;
+
+/// What [`TAG_CLOCK_MHZ`] reads until someone asks for the fast clock.
+pub const IDLE_CLOCK_MHZ: u32 = 800;
+
+/// The driver's message queue: a header, then a ring of requests and one of responses. Positions count up to twice
+/// the length of a ring.
+pub mod queue {
+    /// Offset of the position of the next request to be written.
+    pub const REQUEST_WRITE: u64 = 0x00;
+    /// Offset of the position of the next response to be read.
+    pub const RESPONSE_READ: u64 = 0x04;
+    /// Offset of the position of the next request to be read.
+    pub const REQUEST_READ: u64 = 0x10;
+    /// Offset of the position of the next response to be written.
+    pub const RESPONSE_WRITE: u64 = 0x14;
+    /// Size of the header, and of each message.
+    pub const SLOT_BYTES: u64 = 32;
+    /// The low byte of a message that sets the [`power`](super::power) flags, which are in its high half.
+    pub const SET_POWER: u8 = 0x21;
+}
+
+/// What can be powered.
+pub mod power {
+    /// The Tensix clock runs at full speed.
+    pub const FAST_CLOCK: u16 = 1;
+    /// DRAM can be reached.
+    pub const DRAM: u16 = 2;
+    /// The Tensix tiles are clocked.
+    pub const TENSIX: u16 = 4;
+    /// Every flag that a message can carry.
+    pub const ALL: u16 = 0x7FFF;
+}

@@ -11,6 +11,9 @@ crate::constants::constants! {
     SOFT_RESET = 0xFFB1_21B0;
     /// The value of [`SOFT_RESET`] that holds all five cores.
     SOFT_RESET_ALL_CORES = 0x4_7800;
+    /// The bits of [`SOFT_RESET`] for the unpackers (0, 1, 7), the packers (2 to 5), and the ownership of the banks of
+    /// SrcA and SrcB (15, 16). The matrix unit's bit is not among them: it can break Dst until the chip is reset.
+    SOFT_RESET_UNITS = 0x1_80BF;
     /// Low word of the cycle counter.
     WALL_CLOCK = 0xFFB1_21F0;
     /// Where T0 starts; the words for T1 and T2 follow.

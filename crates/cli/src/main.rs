@@ -1,6 +1,7 @@
 //! The `lensing` command.
 
 mod any_model;
+mod care;
 mod classify;
 mod compare;
 mod detect;
@@ -35,6 +36,12 @@ enum Command {
     Compare(compare::Arguments),
     /// List a checkpoint's tensors, and a model's ops with their kernels and memory
     Inspect(inspect::Arguments),
+    /// Check each card and its driver, and give a remedy for what is wrong
+    Doctor(care::Arguments),
+    /// Hold a card's results against the emulator's, from a register to a whole model
+    Selftest(care::SelftestArguments),
+    /// Reset a card that nobody is using
+    Reset(care::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -45,6 +52,9 @@ fn main() -> ExitCode {
         Ok(Command::Detect(arguments)) => detect::run(&arguments),
         Ok(Command::Compare(arguments)) => compare::run(&arguments),
         Ok(Command::Inspect(arguments)) => inspect::run(&arguments),
+        Ok(Command::Doctor(arguments)) => care::doctor(&arguments),
+        Ok(Command::Selftest(arguments)) => care::selftest(&arguments),
+        Ok(Command::Reset(arguments)) => care::reset(&arguments),
         // A bad value is bad input like any other, and gets one line. Clap explains the rest with the usage.
         Err(error) if error.kind() == clap::error::ErrorKind::ValueValidation => {
             let message = error.to_string();

@@ -10,7 +10,7 @@ use crate::tell;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// auto, card, card:N, emulator, ttsim or cpu
+    /// auto, card, card:N, emulator, emulator:p150-140, emulator:p100, ttsim or cpu
     #[arg(long, default_value = "auto")]
     device: String,
     /// exact or fast; the CPU always computes in fp32

@@ -62,7 +62,7 @@ impl Output {
     }
 
     /// Whether it is a pipe or a device, which must be written to and not replaced.
-    fn is_stream(&self) -> bool {
+    pub fn is_stream(&self) -> bool {
         self.path.exists() && !self.path.is_file()
     }
 

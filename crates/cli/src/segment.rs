@@ -29,7 +29,7 @@ pub struct Arguments {
     /// A Hub id, a folder, a .safetensors or .pt file, mini or synthetic
     #[arg(long, default_value = Sam3::DEFAULT_MODEL)]
     model: PathBuf,
-    /// auto, card, card:N, emulator, ttsim or cpu
+    /// auto, card, card:N, emulator, emulator:p150-140, emulator:p100, ttsim or cpu
     #[arg(long, default_value = "auto")]
     device: String,
     /// exact or fast; the CPU always computes in fp32

@@ -6,6 +6,7 @@ mod agenda;
 pub mod chip;
 mod datapath;
 mod garbage;
+pub mod inject;
 pub mod kmd;
 mod l1;
 mod noc;

@@ -1,21 +1,67 @@
 //! The simulated cards, each behind the stand-in for the driver.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
-use lensing_blackhole::grid::CLOCK_HZ;
-use lensing_runtime::Driver;
+use lensing_blackhole::grid::{CLOCK_HZ, Grid};
+use lensing_runtime::{Driver, Error, Layout, card};
 
 use crate::chip::{Chip, Options};
 use crate::kmd::StandIn;
 use crate::pci::Fault;
 use crate::ttsim::{self, Ttsim};
 
+const P150: Layout = Layout { grid: Grid::P150, banks: 8 };
+
+/// The cards that can be emulated, by the name of the device.
+pub const BOARDS: [(&str, Layout); 4] = [
+    ("emulator", P150),
+    ("emulator:p150", P150),
+    ("emulator:p150-140", Layout { grid: Grid::FULL, ..P150 }),
+    ("emulator:p100", Layout { banks: 7, ..P150 }),
+];
+
 /// The emulator, as a p150.
 pub fn open() -> Box<dyn Driver> {
-    Box::new(StandIn::new("emulator", Chip::new(Options::default()), CLOCK_HZ))
+    open_as("emulator", P150)
+}
+
+/// The emulator as the one of [`BOARDS`] that has this name.
+pub fn open_board(name: &str) -> Option<Box<dyn Driver>> {
+    BOARDS.iter().find(|(known, _)| *known == name).map(|&(name, layout)| open_as(name, layout))
+}
+
+/// The emulator, with these tiles and banks.
+pub fn open_as(name: &str, Layout { grid, banks }: Layout) -> Box<dyn Driver> {
+    Box::new(StandIn::new(name, Chip::new(Options { grid, banks, ..Options::default() }), CLOCK_HZ))
 }
 
 /// The vendor's simulator, from the library that `path` names.
 pub fn open_ttsim(path: impl AsRef<Path>) -> Result<Box<dyn Driver>, Fault> {
     Ok(Box::new(StandIn::new("ttsim", Ttsim::start(path.as_ref())?, ttsim::CLOCKS_PER_SECOND)))
+}
+
+/// For tests: the emulator, or the device that `LENSING_DEVICE` names. Tests take turns at a card.
+///
+/// # Panics
+/// If the device cannot be opened.
+pub fn open_for_test() -> Box<dyn Driver> {
+    /// Longer than the whole suite needs.
+    const PATIENCE: Duration = Duration::from_secs(20 * 60);
+    let name = env::var("LENSING_DEVICE").unwrap_or_else(|_| "emulator".to_owned());
+    if name == "ttsim" {
+        let library = env::var_os("LENSING_TTSIM").expect("LENSING_TTSIM names the library");
+        return open_ttsim(library).unwrap_or_else(|fault| panic!("{fault}"));
+    }
+    let Some(number) = card::parse_name(&name) else {
+        return open_board(&name).unwrap_or_else(|| panic!("LENSING_DEVICE names no device: {name:?}"));
+    };
+    let started = Instant::now();
+    loop {
+        match card::Host::default().open(number) {
+            Err(Error::Busy { .. }) if started.elapsed() < PATIENCE => thread::sleep(Duration::from_millis(20)),
+            opened => return opened.unwrap_or_else(|error| panic!("{error}")),
+        }
+    }
 }

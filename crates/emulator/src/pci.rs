@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use lensing_runtime::Capabilities;
+
 /// Something that the card did which is undefined, or which the simulation does not model.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -28,6 +30,10 @@ pub enum Bar {
 
 /// A simulated card.
 pub trait PciDevice: Send {
+    /// Which of a card's abilities it has.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::ALL
+    }
     /// Connects the memory that the card reaches as a bus master.
     fn attach(&mut self, memory: Arc<dyn HostMemory>);
     /// Reads any number of bytes that lie within one window or register block.

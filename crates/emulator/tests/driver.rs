@@ -1,52 +1,24 @@
-//! The stand-in for tt-kmd, and how the runtime takes a driver or a card that is not as it should be.
+//! One set of expectations for tt-kmd and for its stand-in, errors included.
+//!
+//! With `LENSING_DEVICE=card`, as under `make test-driver`, it is the real driver that answers.
 
-use std::sync::{Arc, Mutex};
+use std::io;
 use std::time::Duration;
-use std::{env, io};
 
-use lensing_blackhole::grid::{CLOCK_HZ, Node};
-use lensing_blackhole::pcie::{self, WINDOW_BYTES, WindowTarget};
-use lensing_emulator::kmd::StandIn;
-use lensing_emulator::pci::{Bar, Fault, HostMemory, PciDevice};
-use lensing_emulator::ttsim::Ttsim;
+use lensing_abi::l1::ARENA_START;
+use lensing_blackhole::arc;
+use lensing_blackhole::grid::{Grid, Node};
+use lensing_blackhole::pcie::{self, WINDOW_BYTES};
+use lensing_emulator::chip::Options;
+use lensing_emulator::inject::Installed;
+use lensing_emulator::open_for_test;
 use lensing_runtime::ioctl::{
     AimWindow, AllocateHostBuffer, AllocateWindow, DeviceInfo, DriverInfo, Ioctl, Lock, SetCleanup, SetPower,
 };
-use lensing_runtime::{Device, Driver, Mapping};
+use lensing_runtime::{Driver, Mapping, Telemetry};
 use libc::{EFAULT, EINVAL, ENOMEM, ENOSPC, EPERM};
 
-/// A card that has fallen off the bus: it reads as all ones. It keeps the words written to BAR0.
-#[derive(Clone, Default)]
-struct DeadCard {
-    words: Arc<Mutex<Vec<(u64, u32)>>>,
-    memory: Arc<Mutex<Option<Arc<dyn HostMemory>>>>,
-}
-
-impl PciDevice for DeadCard {
-    fn attach(&mut self, memory: Arc<dyn HostMemory>) {
-        *self.memory.lock().unwrap() = Some(memory);
-    }
-
-    fn read(&mut self, _: Bar, _: u64, bytes: &mut [u8]) -> Result<(), Fault> {
-        bytes.fill(0xFF);
-        Ok(())
-    }
-
-    fn write(&mut self, bar: Bar, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
-        if bar == Bar::SmallWindows {
-            self.words.lock().unwrap().push((offset, bytemuck::pod_read_unaligned(bytes)));
-        }
-        Ok(())
-    }
-
-    fn advance(&mut self, cycles: u64) -> Result<u64, Fault> {
-        Ok(cycles)
-    }
-}
-
-fn stand_in(card: &DeadCard) -> StandIn<DeadCard> {
-    StandIn::new("test", card.clone(), CLOCK_HZ)
-}
+const TILE: Node = Grid::P150.node(0);
 
 fn errno<T>(result: io::Result<T>) -> Option<i32> {
     result.err()?.raw_os_error()
@@ -64,16 +36,52 @@ fn host_buffer(index: u8, requested_bytes: u32) -> AllocateHostBuffer {
     AllocateHostBuffer { index, requested_bytes, flags: AllocateHostBuffer::ON_NOC, ..Default::default() }
 }
 
+fn power(power_flags: u16) -> SetPower {
+    SetPower { argument_bytes: 40, validity: SetPower::FLAGS, power_flags, ..Default::default() }
+}
+
+/// A mapped window.
+struct View(u32, Mapping);
+
+impl View {
+    fn new(driver: &mut dyn Driver) -> View {
+        let window = call(driver, window(WINDOW_BYTES)).unwrap();
+        View(window.id, driver.map(window.uncached_offset, WINDOW_BYTES as usize).unwrap())
+    }
+
+    /// Stores `value` if there is one, and loads the word.
+    fn access(&self, driver: &mut dyn Driver, Node { x, y }: Node, address: u64, value: Option<u32>) -> u32 {
+        let (offset, mut word) = (address % WINDOW_BYTES, [0; 4]);
+        let aim =
+            AimWindow { id: self.0, address: address - offset, x_end: x.into(), y_end: y.into(), ..Default::default() };
+        call(driver, aim).unwrap();
+        value.inspect(|value| driver.write(self.1, offset as usize, &value.to_le_bytes()).unwrap());
+        driver.read(self.1, offset as usize, &mut word).unwrap();
+        u32::from_le_bytes(word)
+    }
+}
+
 #[test]
-fn windows_are_refused_as_the_real_driver_refuses_them() {
-    let driver = &mut stand_in(&DeadCard::default());
+fn the_chip_and_the_driver_name_themselves() {
+    let driver = &mut *open_for_test();
+    let chip = call(driver, DeviceInfo { output_room: DeviceInfo::OUTPUT_BYTES, ..Default::default() }).unwrap();
+    assert_eq!((chip.output_bytes, chip.vendor_id, chip.device_id), (20, pcie::VENDOR_ID, pcie::DEVICE_ID));
+    let info = call(driver, DriverInfo { output_room: DriverInfo::OUTPUT_BYTES, ..Default::default() }).unwrap();
+    assert_eq!((info.output_bytes, info.api, info.major), (12, 2, 2));
+    assert_eq!(driver.other_users(), []);
+}
+
+#[test]
+fn windows_are_checked_and_run_out() {
+    let driver = &mut *open_for_test();
     assert_eq!(errno(call(driver, window(1 << 20))), Some(EINVAL));
-    assert_eq!(errno(call(driver, window(4 << 30))), Some(EINVAL));
 
     let first = call(driver, window(WINDOW_BYTES)).unwrap();
     assert_eq!(errno(call(driver, AimWindow { id: first.id, address: 4096, ..Default::default() })), Some(EINVAL));
     assert_eq!(errno(call(driver, AimWindow { id: first.id + 1, ..Default::default() })), Some(EPERM));
+    assert_eq!(errno(call(driver, AimWindow { id: 256, ..Default::default() })), Some(EINVAL));
     assert_eq!(errno(driver.map(first.uncached_offset + 4096, 4096)), Some(EINVAL));
+    assert_eq!(errno(driver.map(first.uncached_offset, 2 * WINDOW_BYTES as usize)), Some(EINVAL));
     assert_eq!(errno(driver.map(first.uncached_offset + WINDOW_BYTES, 4096)), Some(EPERM));
 
     let mapping = driver.map(first.write_combining_offset, 4096).unwrap();
@@ -85,121 +93,104 @@ fn windows_are_refused_as_the_real_driver_refuses_them() {
 }
 
 #[test]
-fn host_buffers_are_refused_as_the_real_driver_refuses_them() {
-    let driver = &mut stand_in(&DeadCard::default());
-    assert_eq!(errno(call(driver, host_buffer(0, 100))), Some(EINVAL));
-    assert_eq!(errno(call(driver, host_buffer(0, 8 << 20))), Some(ENOMEM));
-    assert_eq!(call(driver, host_buffer(0, 4096)).unwrap().noc_address, 0x13FF_FFFF_FFFF_F000);
-    assert_eq!(errno(call(driver, host_buffer(0, 4096))), Some(EINVAL));
-    assert!((1..16).all(|index| call(driver, host_buffer(index, 4096)).is_ok()));
-    assert_eq!(errno(call(driver, host_buffer(16, 4096))), Some(ENOSPC));
+fn a_mapping_follows_its_windows_aim() {
+    let driver = &mut *open_for_test();
+    let (view, places) = (View::new(driver), [TILE, Grid::P150.node(1), Node::dram_for_noc(0, 0)]);
+    for (value, node) in (1..).zip(places) {
+        view.access(driver, node, ARENA_START.into(), Some(value));
+    }
+    assert_eq!(places.map(|node| view.access(driver, node, ARENA_START.into(), None)), [1, 2, 3]);
 }
 
 #[test]
-fn unknown_calls_and_wrong_sizes_are_invalid() {
-    let driver = &mut stand_in(&DeadCard::default());
-    assert_eq!(errno(driver.ioctl(0xFA01, &mut [0; 8])), Some(EINVAL));
-    assert_eq!(errno(call(driver, SetPower { argument_bytes: 36, ..Default::default() })), Some(EINVAL));
-    let misaligned = SetCleanup { argument_bytes: 32, address: 2, ..Default::default() };
-    assert_eq!(errno(call(driver, misaligned)), Some(EINVAL));
+fn host_buffers_are_checked_and_run_out() {
+    let driver = &mut *open_for_test();
+    for bytes in [0, 100, 512 << 20] {
+        assert_eq!(errno(call(driver, host_buffer(0, bytes))), Some(EINVAL), "{bytes} bytes");
+    }
+    let first = call(driver, host_buffer(0, 1 << 16)).unwrap();
+    assert_eq!((first.bytes, first.noc_address), (1 << 16, 0x13FF_FFFF_FFFF_0000));
+    assert_eq!(errno(call(driver, host_buffer(0, 1 << 16))), Some(EINVAL));
+    assert_eq!(errno(driver.map(first.map_offset, 2 << 16)), Some(EINVAL));
+
+    let (mapping, mut bytes) = (driver.map(first.map_offset, 1 << 16).unwrap(), [1; 8]);
+    driver.write(mapping, 4, &[2; 4]).unwrap();
+    driver.read(mapping, 0, &mut bytes).unwrap();
+    assert_eq!(bytes, [0, 0, 0, 0, 2, 2, 2, 2]);
+
+    assert!((1..16).all(|index| call(driver, host_buffer(index, 1 << 16)).is_ok()));
+    assert_eq!(errno(call(driver, host_buffer(16, 1 << 16))), Some(ENOSPC));
 }
 
 #[test]
-fn the_card_reaches_its_host_buffer_and_nothing_else() {
-    let card = DeadCard::default();
-    let driver = &mut stand_in(&card);
-    let buffer = call(driver, host_buffer(3, 4096)).unwrap();
-    let mapping = driver.map(buffer.map_offset, 4096).unwrap();
-    let memory = card.memory.lock().unwrap().clone().unwrap();
+fn a_lock_is_taken_once() {
+    let driver = &mut *open_for_test();
+    let lock = |index| Lock { output_room: Lock::OUTPUT_BYTES, operation: Lock::TRY, index, ..Default::default() };
+    assert_eq!([63, 63, 62].map(|index| call(driver, lock(index)).unwrap().value), [1, 0, 1]);
+    assert_eq!(errno(call(driver, lock(64))), Some(EINVAL));
+}
 
-    memory.write(buffer.bus_address + 4092, &[1, 2, 3, 4]).unwrap();
-    let mut word = [0; 4];
-    driver.read(mapping, 4092, &mut word).unwrap();
-    assert_eq!(word, [1, 2, 3, 4]);
-    assert!(memory.write(buffer.bus_address + 4093, &word).is_err());
-    assert!(memory.write(buffer.bus_address - 4, &word).is_err());
+#[test]
+fn malformed_calls_are_refused() {
+    let driver = &mut *open_for_test();
+    assert_eq!(errno(driver.ioctl(0xFA01, &mut [0; 8])), Some(EFAULT));
+    let sound = power(0xF);
+    for request in [
+        SetPower { argument_bytes: 36, ..sound },
+        SetPower { flags: 1, ..sound },
+        SetPower { reserved: 1, ..sound },
+        SetPower { validity: 0xF0, ..sound },
+    ] {
+        assert_eq!(errno(call(driver, request)), Some(EINVAL), "{request:?}");
+    }
+    let sound = SetCleanup { argument_bytes: 32, ..Default::default() };
+    call(driver, sound).unwrap();
+    for request in [
+        SetCleanup { argument_bytes: 24, ..sound },
+        SetCleanup { address: 2, ..sound },
+        SetCleanup { enabled: 2, ..sound },
+        SetCleanup { noc: 2, ..sound },
+        SetCleanup { x: 65, ..sound },
+    ] {
+        assert_eq!(errno(call(driver, request)), Some(EINVAL), "{request:?}");
+    }
+}
+
+/// Gives a way to open one and the same device again and again.
+fn same_device() -> impl Fn() -> Box<dyn Driver> {
+    let (is_card, chip) = (open_for_test().name().starts_with("card"), Installed::new(Options::default()));
+    move || if is_card { open_for_test() } else { chip.open() }
+}
+
+#[test]
+fn the_fast_clock_comes_when_asked_for_and_goes_with_the_file() {
+    let is_fast = |driver: &mut dyn Driver| {
+        // A card's telemetry lags.
+        driver.wait(Duration::from_millis(500)).unwrap();
+        let view = View::new(driver);
+        let telemetry = Telemetry::parse("", |address| Ok(view.access(driver, Node::ARC, address, None))).unwrap();
+        telemetry.clock_mhz().unwrap() > arc::IDLE_CLOCK_MHZ
+    };
+    let open = same_device();
+    for _ in 0..2 {
+        let driver = &mut *open();
+        assert!(!is_fast(driver));
+        call(driver, power(0xF)).unwrap();
+        assert!(is_fast(driver));
+    }
 }
 
 #[test]
 fn closing_the_file_makes_the_clean_up_write() {
-    let card = DeadCard::default();
-    let mut driver = stand_in(&card);
-    let (address, data) = (0xFFB1_21B0, 0x4_7800);
-    call(&mut driver, SetCleanup { argument_bytes: 32, enabled: 1, x: 1, y: 2, address, data, ..Default::default() })
-        .unwrap();
-    assert!(card.words.lock().unwrap().is_empty());
+    let (open, address, Node { x, y }) = (same_device(), 1 << 20, TILE);
+    let mut driver = open();
+    let view = View::new(&mut *driver);
+    view.access(&mut *driver, TILE, address, Some(1));
+    let cleanup = SetCleanup { argument_bytes: 32, enabled: 1, x, y, address, data: 2, ..Default::default() };
+    call(&mut *driver, cleanup).unwrap();
+    assert_eq!(view.access(&mut *driver, TILE, address, None), 1);
 
     drop(driver);
-    let [(_, low), (_, middle), (_, high), (offset, value)] = card.words.lock().unwrap()[..] else { panic!() };
-    let target = WindowTarget::from_words([low, middle, high]);
-    assert_eq!((target.node, target.address + offset % WINDOW_BYTES), (Node { x: 1, y: 2 }, address));
-    assert_eq!(u64::from(value), data);
-}
-
-/// A driver whose replies to one call are changed.
-struct Altered<I>(StandIn<DeadCard>, fn(I) -> io::Result<I>);
-
-impl<I: Ioctl> Driver for Altered<I> {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn ioctl(&mut self, request: u32, argument: &mut [u8]) -> io::Result<()> {
-        self.0.ioctl(request, argument)?;
-        if request == I::REQUEST {
-            let reply = self.1(bytemuck::pod_read_unaligned(argument))?;
-            argument.copy_from_slice(bytemuck::bytes_of(&reply));
-        }
-        Ok(())
-    }
-
-    fn map(&mut self, offset: u64, bytes: usize) -> io::Result<Mapping> {
-        self.0.map(offset, bytes)
-    }
-
-    fn read(&mut self, mapping: Mapping, offset: usize, bytes: &mut [u8]) -> io::Result<()> {
-        self.0.read(mapping, offset, bytes)
-    }
-
-    fn write(&mut self, mapping: Mapping, offset: usize, bytes: &[u8]) -> io::Result<()> {
-        self.0.write(mapping, offset, bytes)
-    }
-
-    fn now(&self) -> Duration {
-        self.0.now()
-    }
-
-    fn wait(&mut self, limit: Duration) -> io::Result<()> {
-        self.0.wait(limit)
-    }
-}
-
-#[test]
-fn a_card_that_cannot_be_used_says_why() {
-    fn check<I: Ioctl>(alter: fn(I) -> io::Result<I>, expected: &str) {
-        let error = Device::open(Box::new(Altered(stand_in(&DeadCard::default()), alter))).err().unwrap();
-        assert!(error.to_string().contains(expected), "{error}");
-    }
-    check(|info| Ok(DeviceInfo { device_id: 0x401E, ..info }), "1e52:401e, and lensing runs only on Blackhole");
-    check(|info| Ok(DriverInfo { minor: 5, ..info }), "tt-kmd is at 2.5; install 2.6 or later");
-    check(|lock| Ok(Lock { value: 0, ..lock }), "in use by another process");
-    check::<SetPower>(|_| Err(io::Error::from_raw_os_error(EINVAL)), "refused SET_POWER_STATE");
-    check::<SetPower>(Ok, "does not answer on the bus");
-}
-
-#[test]
-fn a_file_that_is_not_ttsim_is_named() {
-    for path in ["no-such-library.so", "Cargo.toml"] {
-        let fault = lensing_emulator::open_ttsim(path).err().unwrap();
-        assert!(fault.0.contains(path) && fault.0.contains("github.com/tenstorrent/ttsim"), "{fault}");
-    }
-}
-
-#[test]
-#[ignore = "needs the library that LENSING_TTSIM names"]
-fn a_fatal_error_of_ttsim_comes_back_with_its_message() {
-    let mut ttsim = Ttsim::start(env::var("LENSING_TTSIM").unwrap().as_ref()).unwrap();
-    let fault = ttsim.read(Bar::SmallWindows, pcie::WINDOW_REGISTERS, &mut [0; 4]).unwrap_err();
-    assert!(fault.0.contains("UnimplementedFunctionality") && fault.0.contains("0x1fc00000"), "{fault}");
-    assert_eq!(ttsim.advance(1), Err(fault));
+    let driver = &mut *open();
+    assert_eq!(View::new(driver).access(driver, TILE, address, None), 2);
 }

@@ -1,45 +1,16 @@
 //! The runtime and the firmware on a whole device: the emulator, or what `LENSING_DEVICE` names.
 
-use std::env;
 use std::time::Duration;
 
 use lensing_abi::kernels::RelayArgs;
 use lensing_abi::l1::{ARENA_END, ARENA_START};
-use lensing_blackhole::grid::{CLOCK_HZ, Grid};
+use lensing_blackhole::grid::Grid;
 use lensing_blackhole::memory_map::Core;
-use lensing_emulator::chip::{Chip, Options};
-use lensing_emulator::kmd::StandIn;
-use lensing_runtime::{Buffer, CommandBuffer, Device, Error};
+use lensing_runtime::probes::{pattern, relay, relayed};
+use lensing_runtime::{CommandBuffer, Device, Error, Layout};
 
 fn open() -> Device {
-    let driver = match env::var("LENSING_DEVICE").as_deref() {
-        Ok("ttsim") => lensing_emulator::open_ttsim(env::var("LENSING_TTSIM").unwrap()).unwrap(),
-        Ok("card") => lensing_runtime::card::open_any().unwrap().expect("there is no card"),
-        Ok("emulator") | Err(_) => lensing_emulator::open(),
-        other => panic!("LENSING_DEVICE is {other:?}"),
-    };
-    Device::open(driver).unwrap()
-}
-
-/// Bytes in which no word repeats.
-fn pattern(seed: u32, bytes: usize) -> Vec<u8> {
-    (0..bytes as u32 / 4).flat_map(|index| (index ^ seed << 24).wrapping_mul(0x9E37_79B1).to_le_bytes()).collect()
-}
-
-/// Appends a relay from `source`, and gives its target.
-fn relay(device: &Device, commands: &mut CommandBuffer, label: &str, source: &Buffer, starved_tile: u32) -> Buffer {
-    let page_bytes = source.page_bytes();
-    let target = device.allocate(page_bytes, 2 * device.grid().tiles()).unwrap();
-    commands.push(label, &RelayArgs { source: source.address(), target: target.address(), page_bytes, starved_tile });
-    commands.keep(&target);
-    target
-}
-
-/// What a relay makes of `source`.
-fn relayed(device: &Device, source: &[u8], page_bytes: u32) -> Vec<u8> {
-    let (grid, pages) = (device.grid(), source.chunks(page_bytes as usize).collect::<Vec<_>>());
-    let tiles = (0..grid.tiles()).map(|tile| grid.position(tile));
-    tiles.flat_map(|(col, row)| [pages[col as usize], pages[(grid.cols + row) as usize]].concat()).collect()
+    Device::open(lensing_emulator::open_for_test()).unwrap()
 }
 
 #[test]
@@ -87,11 +58,10 @@ fn commands_run_in_order_on_every_tile_in_every_replay() {
 }
 
 #[test]
-fn the_grid_is_the_one_that_the_card_reports() {
-    for grid in [Grid { cols: 11, rows: 10 }, Grid::FULL] {
-        let chip = Chip::new(Options { grid, ..Options::default() });
-        let device = Device::open(Box::new(StandIn::new("emulator", chip, CLOCK_HZ))).unwrap();
-        assert_eq!(device.grid(), grid);
+fn the_grid_and_the_banks_are_those_that_the_card_reports() {
+    for (grid, banks) in [(Grid { cols: 11, rows: 10 }, 8), (Grid::FULL, 8), (Grid::P150, 7)] {
+        let device = Device::open(lensing_emulator::open_as("emulator", Layout { grid, banks })).unwrap();
+        assert_eq!((device.grid(), device.dram_banks()), (grid, banks));
         check_relays(&device);
     }
 }
@@ -103,7 +73,7 @@ fn check_relays(device: &Device) {
     for (page_bytes, steps) in [(64, 11), (40_000, 1)] {
         let source = device.allocate(page_bytes, grid.cols + grid.rows).unwrap();
         let mut commands = CommandBuffer::new();
-        let target = (0..steps).fold(source.clone(), |input, _| relay(device, &mut commands, "step", &input, 0));
+        let target = (0..steps).fold(source.clone(), |input, _| relay(device, &mut commands, "step", &input).unwrap());
         let capture = device.capture(commands).unwrap();
 
         for seed in 0..3 {
@@ -125,7 +95,7 @@ fn the_deadline_restarts_with_each_command() {
     let source = device.allocate(64, 2 * device.grid().tiles()).unwrap();
     device.write(&source, &pattern(0, source.bytes())).unwrap();
     let mut commands = CommandBuffer::new();
-    (0..300).for_each(|_| drop(relay(&device, &mut commands, "step", &source, 0)));
+    (0..300).for_each(|_| drop(relay(&device, &mut commands, "step", &source).unwrap()));
     let capture = device.capture(commands).unwrap();
 
     let whole = device.replay(&capture, &mut |_, _| {}).unwrap();
@@ -152,8 +122,12 @@ fn a_hang_names_its_command_tile_and_core() {
     let source = device.allocate(64, grid.cols + grid.rows).unwrap();
     device.write(&source, &pattern(0, source.bytes())).unwrap();
     let mut commands = CommandBuffer::new();
+    let target = device.allocate(64, 2 * grid.tiles()).unwrap();
     for (label, starved_tile) in [("before", 0), ("starving", 3 * grid.cols + 5), ("after", 0)] {
-        relay(&device, &mut commands, label, &source, starved_tile);
+        commands.push(
+            label,
+            &RelayArgs { source: source.address(), target: target.address(), page_bytes: 64, starved_tile },
+        );
     }
     let capture = device.capture(commands).unwrap();
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use lensing_graph::{Backend, Capture, Cpu, Graph, Plan, Stages, WithHostFunctions};
 use lensing_ops::{Options, Tensix};
-use lensing_runtime::card;
+use lensing_runtime::Driver;
+use lensing_runtime::card::{self, Host};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -33,38 +34,40 @@ impl FromStr for Precision {
     }
 }
 
-/// What a device's name stands for.
-enum Choice {
-    Auto,
-    Card(u32),
-    Emulator,
-    Ttsim,
-    Cpu,
+pub(crate) fn unusable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    Error::new(ErrorKind::Device, cause)
 }
 
-impl FromStr for Choice {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name.to_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "card" => Ok(Self::Card(0)),
-            "emulator" => Ok(Self::Emulator),
-            "ttsim" => Ok(Self::Ttsim),
-            "cpu" => Ok(Self::Cpu),
-            other => {
-                other.strip_prefix("card:").and_then(|number| number.parse().ok()).map(Self::Card).ok_or_else(|| {
-                    let problem =
-                        format!("there is no device {name:?}; choose auto, card, card:N, emulator, ttsim or cpu");
-                    Error::new(ErrorKind::Input, problem)
-                })
-            }
+/// The driver of the device with this name, or none for the CPU.
+fn open_driver(name: &str) -> Result<Option<Box<dyn Driver>>> {
+    let lower = name.to_lowercase();
+    if let Some(number) = card::parse_name(&lower) {
+        return Host::default().open(number).map(Some).map_err(unusable);
+    }
+    match lower.as_str() {
+        "cpu" => Ok(None),
+        "auto" => match Host::default().open(None) {
+            Err(lensing_runtime::Error::NoCard) => Ok(None),
+            opened => opened.map(Some).map_err(unusable),
+        },
+        "ttsim" => {
+            let library = std::env::var_os("LENSING_TTSIM").filter(|path| !path.is_empty()).ok_or_else(|| {
+                unusable("the device ttsim needs the vendor's simulator; set LENSING_TTSIM to its libttsim.so")
+            })?;
+            lensing_emulator::open_ttsim(library).map(Some).map_err(unusable)
         }
+        other => lensing_emulator::open_board(other).map(Some).ok_or_else(|| {
+            let emulators = lensing_emulator::BOARDS.map(|(name, _)| name).join(", ");
+            let problem = format!("there is no device {name:?}; choose auto, card, card:N, {emulators}, ttsim or cpu");
+            Error::new(ErrorKind::Input, problem)
+        }),
     }
 }
 
-fn unusable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
-    Error::new(ErrorKind::Device, cause)
+/// The driver of the real or simulated card with this name.
+pub fn open_blackhole(name: &str) -> Result<Box<dyn Driver>> {
+    let problem = || Error::new(ErrorKind::Input, "this needs a Blackhole, not the CPU; choose card or emulator");
+    open_driver(name)?.ok_or_else(problem)
 }
 
 /// Something that runs models. Clones are the same device.
@@ -76,32 +79,25 @@ pub struct Device {
 }
 
 impl Device {
-    /// Opens `auto`, `card`, `card:N`, `emulator`, `ttsim` or `cpu`.
+    /// Opens `auto`, `card`, `card:N`, `emulator`, `ttsim` or `cpu`. The emulator is a p150 with 120 tiles, unless
+    /// it is named `emulator:p150-140` or `emulator:p100`.
     ///
-    /// `auto` takes a card, or the CPU where there is none. A busy or broken card is an error.
+    /// `card` takes the first that is free. So does `auto`, which takes the CPU where there is no card at all.
     pub fn open(name: &str, precision: Precision) -> Result<Self> {
-        let driver = match name.parse()? {
-            Choice::Cpu => None,
-            Choice::Auto => card::open_any().map_err(unusable)?,
-            Choice::Card(number) => Some(card::open(number).map_err(unusable)?),
-            Choice::Emulator => Some(lensing_emulator::open()),
-            Choice::Ttsim => {
-                let library = std::env::var_os("LENSING_TTSIM").filter(|path| !path.is_empty()).ok_or_else(|| {
-                    unusable("the device ttsim needs the vendor's simulator; set LENSING_TTSIM to its libttsim.so")
-                })?;
-                Some(lensing_emulator::open_ttsim(library).map_err(unusable)?)
-            }
-        };
-        let Some(driver) = driver else {
-            return Ok(Self { backend: Arc::new(WithHostFunctions(Cpu::new())), precision: None });
-        };
+        Ok(match open_driver(name)? {
+            Some(driver) => Self::on(lensing_runtime::Device::open(driver).map_err(unusable)?, precision),
+            None => Self { backend: Arc::new(WithHostFunctions(Cpu::new())), precision: None },
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn on(device: lensing_runtime::Device, precision: Precision) -> Self {
         let policy = match precision {
             Precision::Exact => lensing_ops::Precision::Exact,
             Precision::Fast => lensing_ops::Precision::Fast,
         };
-        let device = lensing_runtime::Device::open(driver).map_err(unusable)?;
         let tensix = Tensix::new(device, Options { precision: policy, ..Options::default() });
-        Ok(Self { backend: Arc::new(WithHostFunctions(tensix)), precision: Some(precision) })
+        Self { backend: Arc::new(WithHostFunctions(tensix)), precision: Some(precision) }
     }
 
     /// The name of the device that was opened, which is never `auto`.

@@ -21,12 +21,15 @@
 
 mod compare;
 mod device;
+mod doctor;
 mod download;
 mod error;
 mod hub;
 mod model_files;
 mod pretrained;
+mod reset;
 mod sam3;
+mod selftest;
 mod vit;
 
 pub use compare::{Compare, Comparison, Difference};
@@ -39,3 +42,14 @@ pub use lensing_model_vit::{Pixels, Preprocessor, Resize};
 pub use pretrained::Pretrained;
 pub use sam3::{Sam3, overlay};
 pub use vit::{Classification, Classifier, DetectedBox, Detection, Detector, Embedder, Embedding, Label};
+
+/// What the commands that look after a card call. None of it is a stable interface.
+#[doc(hidden)]
+pub mod care {
+    pub use lensing_runtime::health::{Finding, Verdict};
+
+    pub use crate::device::open_blackhole;
+    pub use crate::doctor::doctor;
+    pub use crate::reset::reset;
+    pub use crate::selftest::selftest;
+}

@@ -1,9 +1,10 @@
 //! Loading the firmware into every tile, and stopping it.
 
 use std::mem::offset_of;
+use std::time::Duration;
 
 use lensing_abi::l1;
-use lensing_abi::mailbox::{Identity, Mailbox, NOT_BOOTED, Place};
+use lensing_abi::mailbox::{Identity, Mailbox, NOT_BOOTED, Place, SIGNATURE};
 use lensing_blackhole::grid::{Grid, Node};
 use lensing_blackhole::memory_map::{self as map, Core};
 
@@ -11,18 +12,38 @@ use crate::Result;
 use crate::link::Link;
 use crate::telemetry::Layout;
 
-/// Holds every core of the grid in reset.
+/// Long enough for the transfers of a stopped core to land.
+const SETTLING_TIME: Duration = Duration::from_micros(100);
+
+/// Holds every core of the grid in reset, and where possible clears the units that they fed.
 pub(crate) fn halt(link: &mut Link, grid: Grid) -> Result<()> {
-    let hold = [(map::SOFT_RESET, map::SOFT_RESET_ALL_CORES)];
-    (0..grid.tiles()).try_for_each(|tile| link.write_words(grid.node(tile), &hold))
+    let cores = (map::SOFT_RESET, map::SOFT_RESET_ALL_CORES);
+    (0..grid.tiles()).try_for_each(|tile| link.write_words(grid.node(tile), &[cores]))?;
+    link.pause(SETTLING_TIME)?;
+    if link.capabilities().unit_resets {
+        for node in (0..grid.tiles()).map(|tile| grid.node(tile)) {
+            link.write_words(node, &[(map::SOFT_RESET, map::SOFT_RESET_ALL_CORES | map::SOFT_RESET_UNITS)])?;
+            link.write_words(node, &[cores])?;
+        }
+    }
+    Ok(())
 }
 
-/// Starts the firmware on every core, whatever ran before.
+/// Copies the images to every halted tile.
+pub(crate) fn load(link: &mut Link, grid: Grid) -> Result<()> {
+    for node in (0..grid.tiles()).map(|tile| grid.node(tile)) {
+        for core in Core::ALL {
+            link.write(node, l1::image(core).start, lensing_kernels_riscv::image(core))?;
+        }
+    }
+    Ok(())
+}
+
+/// Lets the cores of every halted and loaded tile go.
 pub(crate) fn start(link: &mut Link, layout: Layout) -> Result<()> {
     let grid = layout.grid;
-    // Only the leader touches host memory, so stopping it is all that a killed process needs.
-    link.write_on_close(grid.node(0), map::SOFT_RESET, map::SOFT_RESET_ALL_CORES)?;
-    halt(link, grid)?;
+    // Only the leader touches host memory, so one word to it is all that a killed process needs.
+    link.write_on_close(grid.node(0), l1::MAILBOX + offset_of!(Mailbox, orphaned) as u32, 1)?;
 
     let mut release: Vec<_> =
         Core::ALL.iter().filter_map(|&core| Some((core.reset_pc_register()?, l1::image(core).start))).collect();
@@ -36,9 +57,6 @@ pub(crate) fn start(link: &mut Link, layout: Layout) -> Result<()> {
     let mut state = initial_state(layout, link.host_address);
     for index in 0..grid.tiles() {
         let node = grid.node(index);
-        for core in Core::ALL {
-            link.write(node, l1::image(core).start, lensing_kernels_riscv::image(core))?;
-        }
         let (col, row) = grid.position(index);
         let place =
             Place { col, row, index, cols: grid.cols, rows: grid.rows, tiles: grid.tiles(), banks: layout.banks };
@@ -63,6 +81,7 @@ fn initial_state(Layout { grid, banks }: Layout, host_address: u64) -> Vec<u8> {
     (0..grid.tiles()).zip(tile_nodes).for_each(|(tile, node)| *node = grid.node(tile).bits() as u16);
 
     let mut mailbox = Mailbox::default();
+    mailbox.signature.value = SIGNATURE;
     mailbox.cores.iter_mut().for_each(|core| core.finished = NOT_BOOTED);
 
     let mut state = vec![0; (l1::ARENA_START - l1::IDENTITY) as usize];

@@ -12,7 +12,7 @@ use lensing_blackhole::niu::DRAM_ALIGNMENT;
 use crate::buffer::Dram;
 use crate::jobs::Firmware;
 use crate::link::Link;
-use crate::telemetry::Layout;
+use crate::telemetry::{Layout, Telemetry};
 use crate::{Buffer, Capture, CommandBuffer, Driver, Error, Result};
 
 /// How much of one bank's share is gathered for one write: little enough to stay in the host's cache.
@@ -33,7 +33,12 @@ impl Device {
     /// Powers the card up, reads what it has, and boots every tile.
     pub fn open(driver: Box<dyn Driver>) -> Result<Device> {
         let mut link = Link::open(driver)?;
-        let (name, layout) = (link.name(), Layout::read(&mut link)?);
+        let layout = Telemetry::once_powered(&mut link)?.layout().map_err(|reason| link.unusable(reason))?;
+        Device::boot(link, layout)
+    }
+
+    pub(crate) fn boot(link: Link, layout: Layout) -> Result<Device> {
+        let name = link.name();
         let firmware = Mutex::new(Firmware::boot(link, layout)?);
         Ok(Device(Arc::new(Shared { name, layout, dram: Dram::new(layout.banks), firmware })))
     }

@@ -7,12 +7,29 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mapping(pub usize);
 
+/// What a card does and a simulator may refuse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    /// Whether a tile's soft reset reaches its unpackers, packers and Src banks, and not only its cores.
+    pub unit_resets: bool,
+}
+
+impl Capabilities {
+    /// Those of a card.
+    pub const ALL: Capabilities = Capabilities { unit_resets: true };
+}
+
 /// An open device file of tt-kmd, or a stand-in for one. Dropping it closes the file.
 ///
-/// Offsets and lengths of accesses are multiples of four.
+/// Offsets and lengths of accesses are multiples of four. Once the card has been reset or removed, calls and accesses
+/// fail with `ENODEV`.
 pub trait Driver: Send {
     /// What to call the device in outputs and messages.
     fn name(&self) -> &str;
+    /// What the device can do.
+    fn capabilities(&self) -> Capabilities;
+    /// The ids of the other processes that have the device open. Drivers before 2.10 let them in.
+    fn other_users(&self) -> Vec<u32>;
     /// Makes one of the calls in [`crate::ioctl`]; `argument` is its struct.
     fn ioctl(&mut self, request: u32, argument: &mut [u8]) -> io::Result<()>;
     /// Maps a window or a host buffer, by the file offset that an ioctl gave.

@@ -15,10 +15,20 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("there is no card at {}; `ls /dev/tenstorrent` lists this machine's cards", path.display())]
     NoSuchCard { path: PathBuf },
+    #[error("this machine has no Blackhole card; `lspci -d 1e52:` lists Tenstorrent's devices")]
+    NoCard,
     #[error("a Blackhole is on the PCI bus but has no device file; load tt-kmd with `sudo modprobe tenstorrent`")]
     NoDriver,
-    #[error("{device} is in use by another process; `fuser -v /dev/tenstorrent/*` names it")]
-    Busy { device: String },
+    #[error("{device} is in use by {}; end it, or choose another card", processes(users))]
+    Busy { device: String, users: Vec<u32> },
+    #[error("you may not open {}; install tt-kmd's udev rule, or join the group that owns the file", path.display())]
+    Forbidden { path: PathBuf },
+    #[error(
+        "{device} was reset or removed while in use, and its memory is lost; open it again, or run `lensing reset`"
+    )]
+    WasReset { device: String },
+    #[error("{device} does not answer on the bus; run `lensing reset`, and if that fails switch the host off and on")]
+    Silent { device: String },
     #[error("cannot open {}: {cause}", path.display())]
     Open { path: PathBuf, cause: io::Error },
     #[error("{device} cannot be used: {reason}")]
@@ -41,6 +51,12 @@ pub enum Error {
     Misuse(String),
 }
 
+/// Names the processes with these ids. One in another container has the id 0.
+fn processes(ids: &[u32]) -> String {
+    let known: Vec<_> = ids.iter().filter(|&&id| id != 0).map(u32::to_string).collect();
+    if known.is_empty() { "another process".to_owned() } else { format!("process {}", known.join(" and ")) }
+}
+
 /// Work that made no progress before its deadline.
 #[derive(Debug)]
 pub struct Hang {
@@ -52,6 +68,8 @@ pub struct Hang {
     pub waited: Duration,
     /// Every core that has not finished its part.
     pub cores: Vec<StuckCore>,
+    /// The other processes that have the device open, and so may have stopped its cores.
+    pub intruders: Vec<u32>,
 }
 
 /// A core that has not finished its part.
@@ -81,6 +99,9 @@ impl fmt::Display for Hang {
         /// Enough to show one whole tile and the start of the next.
         const SHOWN: usize = 8;
         write!(f, "{} made no progress for {:?} in {}", self.device, self.waited, self.activity)?;
+        if !self.intruders.is_empty() {
+            write!(f, "; {} has opened it too", processes(&self.intruders))?;
+        }
         for StuckCore { tile: (col, row), core, awaited } in self.cores.iter().take(SHOWN) {
             write!(f, "; core {core} of tile ({col}, {row}) ")?;
             match awaited {

@@ -74,6 +74,13 @@ ioctls! {
         patch: u8,
         reserved: u8,
     }
+    /// Takes one step of a reset. A step that fails is a call that succeeds, with `failed` set.
+    RESET_DEVICE = 6, struct Reset {
+        output_room: u32,
+        step: u32,
+        output_bytes: u32,
+        failed: u32,
+    }
     /// Works one of 64 advisory locks, which closing the file releases.
     LOCK_CTL = 8, struct Lock {
         output_room: u32,
@@ -142,6 +149,15 @@ impl DriverInfo {
     pub const OUTPUT_BYTES: u32 = 12;
 }
 
+impl Reset {
+    /// The size of the fields that the driver fills.
+    pub const OUTPUT_BYTES: u32 = 8;
+    /// The step that resets the chip.
+    pub const CHIP: u32 = 4;
+    /// The step that sets the card up again afterwards.
+    pub const RESUME: u32 = 6;
+}
+
 impl Lock {
     /// The size of the fields that the driver fills.
     pub const OUTPUT_BYTES: u32 = 4;
@@ -166,6 +182,7 @@ pub fn is_in_bounds(request: u32, argument: &[u8]) -> bool {
     let room = match request {
         DeviceInfo::REQUEST => DeviceInfo::OUTPUT_BYTES,
         DriverInfo::REQUEST => DriverInfo::OUTPUT_BYTES,
+        Reset::REQUEST => Reset::OUTPUT_BYTES,
         Lock::REQUEST => Lock::OUTPUT_BYTES,
         _ => u32::MAX,
     };
@@ -190,6 +207,7 @@ mod tests {
         layout!(DeviceInfo, 0xFA00, 24, vendor_id @ 8, device_id @ 10, pci_domain @ 20);
         layout!(AllocateHostBuffer, 0xFA03, 64, index @ 4, flags @ 5, map_offset @ 32, bytes @ 40, noc_address @ 48);
         layout!(DriverInfo, 0xFA05, 16, api @ 8, major @ 12, minor @ 13, patch @ 14);
+        layout!(Reset, 0xFA06, 16, step @ 4, failed @ 12);
         layout!(Lock, 0xFA08, 16, operation @ 4, index @ 8, value @ 12);
         layout!(AllocateWindow, 0xFA0B, 48, id @ 16, uncached_offset @ 24, write_combining_offset @ 32);
         layout!(AimWindow, 0xFA0D, 48, address @ 8, x_end @ 16, y_end @ 18, noc @ 24, ordering @ 26);

@@ -4,8 +4,8 @@ use std::mem::offset_of;
 use std::time::Duration;
 
 use lensing_abi::l1::MAILBOX;
-use lensing_abi::mailbox::{HOST_COMPLETION, HOST_DATA, Job, JobKind, Mailbox, NOT_BOOTED};
-use lensing_blackhole::memory_map::{Core, L1_BYTES};
+use lensing_abi::mailbox::{HOST_COMPLETION, HOST_DATA, Job, JobKind, Mailbox, NOT_BOOTED, SIGNATURE};
+use lensing_blackhole::memory_map::{Core, L1_BYTES, SOFT_RESET};
 
 use crate::link::Link;
 use crate::telemetry::Layout;
@@ -15,6 +15,7 @@ use crate::{Awaited, Error, Hang, Result, StuckCore, boot};
 const PROGRESS_INTERVAL: Duration = Duration::from_micros(100);
 /// Booting takes a few thousand cycles, so the host looks sooner.
 const BOOT_INTERVAL: Duration = Duration::from_micros(20);
+const BOOT_TIMEOUT: Duration = Duration::from_millis(100);
 /// Twenty times what the longest command needs.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -29,23 +30,74 @@ pub(crate) struct Firmware {
     layout: Layout,
     /// Jobs since boot. Like the firmware's counters, it wraps.
     jobs: u32,
+    hung: bool,
 }
 
 impl Firmware {
+    /// Starts the firmware on every core, whatever ran before.
     pub fn boot(link: Link, layout: Layout) -> Result<Firmware> {
-        let mut firmware = Firmware { link, layout, timeout: DEFAULT_TIMEOUT, jobs: 0 };
-        boot::start(&mut firmware.link, layout)?;
-        let deadline = firmware.link.now() + firmware.timeout;
-        for tile in 0..layout.grid.tiles() {
-            while firmware.mailbox(tile)?.cores.iter().any(|core| core.finished == NOT_BOOTED) {
-                if firmware.link.now() > deadline {
-                    // Resetting the cores does not free a Tensix thread that an earlier run left waiting.
-                    return Err(firmware.hang("its boot (a card needs `tt-smi -r` after a hang)".to_owned())?);
-                }
-                firmware.link.wait(BOOT_INTERVAL)?;
-            }
+        let mut firmware = Firmware { link, layout, timeout: DEFAULT_TIMEOUT, jobs: 0, hung: false };
+        firmware.let_finish()?;
+        boot::halt(&mut firmware.link, layout.grid)?;
+        boot::load(&mut firmware.link, layout.grid)?;
+        firmware.start()?;
+        // Instructions that an earlier program left queued may have run only now, and moved the Src banks. A start
+        // ends with every Tensix thread empty, so a second one begins from a known state.
+        if firmware.link.capabilities().unit_resets {
+            boot::halt(&mut firmware.link, layout.grid)?;
+            firmware.start()?;
         }
         Ok(firmware)
+    }
+
+    fn start(&mut self) -> Result<()> {
+        boot::start(&mut self.link, self.layout)?;
+        let deadline = self.link.now() + BOOT_TIMEOUT;
+        for tile in 0..self.layout.grid.tiles() {
+            loop {
+                let overdue = self.link.now() > deadline;
+                if self.mailbox(tile)?.cores.iter().all(|core| core.finished != NOT_BOOTED) {
+                    break;
+                } else if overdue {
+                    return Err(self.failed_start()?);
+                }
+                self.link.wait(BOOT_INTERVAL)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn failed_start(&mut self) -> Result<Error> {
+        let stuck = self.stuck_cores()?;
+        Ok(self.link.unusable(match stuck.first() {
+            // No soft reset frees a Tensix thread from a wait.
+            Some(&StuckCore { tile: (col, row), core, .. }) if stuck.iter().all(|it| it.core.thread().is_some()) => {
+                format!("an earlier program left the Tensix thread of core {core} of tile ({col}, {row}) waiting; run `lensing reset`")
+            }
+            _ => format!("{} of its cores do not start; check its power cable, then run `lensing reset`", stuck.len()),
+        }))
+    }
+
+    /// Gives a job that nobody waits for any more, such as a killed process's, the time to end.
+    ///
+    /// To stop cores at work could leave a Tensix thread waiting, or a multicast's path reserved, until a reset.
+    fn let_finish(&mut self) -> Result<()> {
+        let soft_reset: u32 = self.link.read_value(self.layout.grid.node(0), SOFT_RESET)?;
+        let (mut epoch, mut moved) = (None, self.link.now());
+        if soft_reset & Core::B.reset_bit() != 0 {
+            return Ok(());
+        }
+        loop {
+            let now = self.link.now();
+            let Mailbox { signature, doorbell, completed, released, .. } = self.mailbox(0)?;
+            if epoch.replace(released.value) != Some(released.value) {
+                moved = now;
+            }
+            if signature.value != SIGNATURE || completed.value == doorbell.value || now - moved > self.timeout {
+                return Ok(());
+            }
+            self.link.pause(PROGRESS_INTERVAL)?;
+        }
     }
 
     /// Runs `count` commands. `describe` names one by its index, and `on_progress` hears how many have finished.
@@ -110,16 +162,18 @@ impl Firmware {
         self.link.read_value(self.layout.grid.node(tile), MAILBOX)
     }
 
-    /// The report of a hang, from every tile's mailbox.
     fn hang(&mut self, activity: String) -> Result<Error> {
+        self.hung = true;
+        let (cores, intruders) = (self.stuck_cores()?, self.link.other_users());
+        Ok(Error::Hang(Box::new(Hang { device: self.link.name(), activity, waited: self.timeout, cores, intruders })))
+    }
+
+    /// The cores that, by their tiles' mailboxes, have not finished their part.
+    fn stuck_cores(&mut self) -> Result<Vec<StuckCore>> {
         let grid = self.layout.grid;
         let mut cores = Vec::new();
         for tile in 0..grid.tiles() {
             let mailbox = self.mailbox(tile)?;
-            if bytemuck::bytes_of(&mailbox).iter().all(|&byte| byte == u8::MAX) {
-                let advice = "reset it with `tt-smi -r`, or restart the host";
-                return Ok(self.link.unusable(format!("it stopped answering on the bus in {activity}; {advice}")));
-            }
             for (core, status) in Core::ALL.into_iter().zip(mailbox.cores) {
                 if status.finished == mailbox.released.value {
                     continue;
@@ -132,13 +186,16 @@ impl Firmware {
                 cores.push(StuckCore { tile: grid.position(tile), core, awaited });
             }
         }
-        Ok(Error::Hang(Box::new(Hang { device: self.link.name(), activity, waited: self.timeout, cores })))
+        Ok(cores)
     }
 }
 
 impl Drop for Firmware {
     fn drop(&mut self) {
-        // If this fails the card is gone, and the driver's clean-up still stops the leader.
+        // If these fail the card is gone, and the driver's clean-up still keeps the leader from host memory.
+        if !self.hung {
+            let _ = self.let_finish();
+        }
         let _ = boot::halt(&mut self.link, self.layout.grid);
     }
 }

@@ -11,13 +11,17 @@ mod commands;
 mod device;
 mod driver;
 mod error;
+mod file;
+pub mod health;
 pub mod ioctl;
 mod jobs;
 mod link;
+pub mod probes;
 mod telemetry;
 
 pub use buffer::Buffer;
 pub use commands::{Capture, CommandBuffer};
 pub use device::Device;
-pub use driver::{Driver, Mapping};
+pub use driver::{Capabilities, Driver, Mapping};
 pub use error::{Awaited, Error, Hang, Result, StuckCore};
+pub use telemetry::{Layout, Telemetry};

@@ -4,83 +4,16 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 use lensing_abi::mailbox::{DOWNLOAD_BYTES, HOST_DATA};
+use lensing_blackhole::arc;
 use lensing_blackhole::grid::Node;
 use lensing_blackhole::pcie::{self, WINDOW_BYTES, WindowTarget};
 
-use crate::ioctl::{
-    AimWindow, AllocateHostBuffer, AllocateWindow, DeviceInfo, DriverInfo, Ioctl, Lock, SetCleanup, SetPower,
-};
-use crate::{Driver, Error, Mapping, Result};
+use crate::file::{File, Release};
+use crate::ioctl::{AimWindow, AllocateHostBuffer, AllocateWindow, SetCleanup};
+use crate::{Capabilities, Driver, Error, Mapping, Result};
 
-/// The first release of tt-kmd that takes power requests.
-const OLDEST_DRIVER: (u8, u8) = (2, 6);
-/// Keeps two lensing processes apart under drivers before 2.10, which ignore `O_EXCL`.
-const LOCK_INDEX: u8 = 63;
 /// Small enough for a host without an IOMMU or huge pages to find in one piece.
 const HOST_BUFFER_BYTES: u32 = HOST_DATA + DOWNLOAD_BYTES;
-
-/// A driver, with its errors put into words.
-struct File(Box<dyn Driver>);
-
-impl File {
-    fn name(&self) -> String {
-        self.0.name().to_owned()
-    }
-
-    fn call<I: Ioctl>(&mut self, mut argument: I) -> Result<I> {
-        match self.0.ioctl(I::REQUEST, bytemuck::bytes_of_mut(&mut argument)) {
-            Ok(()) => Ok(argument),
-            Err(cause) if cause.raw_os_error().is_none() => Err(self.fault(cause)),
-            Err(cause) => Err(Error::Refused { device: self.name(), call: I::NAME, cause }),
-        }
-    }
-
-    fn map(&mut self, offset: u64, bytes: usize) -> Result<Mapping> {
-        self.0.map(offset, bytes).map_err(|cause| Error::Refused { device: self.name(), call: "mmap", cause })
-    }
-
-    fn read(&mut self, mapping: Mapping, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.0.read(mapping, offset, bytes).map_err(|cause| self.fault(cause))
-    }
-
-    fn write(&mut self, mapping: Mapping, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.0.write(mapping, offset, bytes).map_err(|cause| self.fault(cause))
-    }
-
-    fn fault(&self, cause: std::io::Error) -> Error {
-        Error::Fault { device: self.name(), cause }
-    }
-
-    fn unusable(&self, reason: String) -> Error {
-        Error::Unusable { device: self.name(), reason }
-    }
-
-    /// Makes sure of the chip and the driver, takes the card for this process, and powers it up.
-    fn claim(&mut self) -> Result<()> {
-        let chip = self.call(DeviceInfo { output_room: DeviceInfo::OUTPUT_BYTES, ..Default::default() })?;
-        if (chip.vendor_id, chip.device_id) != (pcie::VENDOR_ID, pcie::DEVICE_ID) {
-            let id = format!("{:04x}:{:04x}", chip.vendor_id, chip.device_id);
-            return Err(self.unusable(format!("its PCI id is {id}, and lensing runs only on Blackhole")));
-        }
-        let DriverInfo { major, minor, .. } =
-            self.call(DriverInfo { output_room: DriverInfo::OUTPUT_BYTES, ..Default::default() })?;
-        if (major, minor) < OLDEST_DRIVER {
-            let needed = format!("{}.{}", OLDEST_DRIVER.0, OLDEST_DRIVER.1);
-            return Err(self.unusable(format!("tt-kmd is at {major}.{minor}; install {needed} or later")));
-        }
-        let lock = Lock { output_room: Lock::OUTPUT_BYTES, operation: Lock::TRY, index: LOCK_INDEX, ..Lock::default() };
-        if self.call(lock)?.value == 0 {
-            return Err(Error::Busy { device: self.name() });
-        }
-        self.call(SetPower {
-            argument_bytes: size_of::<SetPower>() as u32,
-            validity: SetPower::FLAGS,
-            power_flags: (1 << SetPower::FLAGS) - 1,
-            ..Default::default()
-        })?;
-        Ok(())
-    }
-}
 
 struct Window {
     id: u32,
@@ -120,12 +53,17 @@ pub(crate) struct Link {
     host_buffer: Mapping,
     /// Where tiles find the host buffer, at [`Node::PCIE`].
     pub host_address: u64,
+    pub release: Release,
 }
 
 impl Link {
     pub fn open(driver: Box<dyn Driver>) -> Result<Link> {
         let mut file = File(driver);
-        file.claim()?;
+        let release = file.identify(Release::CLEANUP)?;
+        file.lock()?;
+        if release >= Release::POWER {
+            file.power_up()?;
+        }
         let control = Window::allocate(&mut file, WindowTarget::STRICT, |window| window.uncached_offset)?;
         let bulk = Window::allocate(&mut file, 0, |window| window.write_combining_offset)?;
         let AllocateHostBuffer { map_offset, noc_address, .. } = file.call(AllocateHostBuffer {
@@ -133,12 +71,16 @@ impl Link {
             flags: AllocateHostBuffer::ON_NOC,
             ..Default::default()
         })?;
+        // Any other address selects another of the PCIe tile's functions, and a write there can hang the card.
+        if !(pcie::HOST_BASE..pcie::HOST_BASE + pcie::HOST_BYTES).contains(&noc_address) {
+            return Err(file.unusable(format!("tt-kmd put host memory at {noc_address:#x}, out of reach; update it")));
+        }
         // The firmware adds offsets to the address's low word only.
         if (noc_address as u32).checked_add(HOST_BUFFER_BYTES - 1).is_none() {
             return Err(file.unusable("other processes hold nearly 4 GiB of its host memory; end them".to_owned()));
         }
         let host_buffer = file.map(map_offset, HOST_BUFFER_BYTES as usize)?;
-        Ok(Link { file, control, bulk, host_buffer, host_address: noc_address })
+        Ok(Link { file, control, bulk, host_buffer, host_address: noc_address, release })
     }
 
     pub fn name(&self) -> String {
@@ -149,6 +91,14 @@ impl Link {
         self.file.unusable(reason.into())
     }
 
+    pub fn capabilities(&self) -> Capabilities {
+        self.file.0.capabilities()
+    }
+
+    pub fn other_users(&self) -> Vec<u32> {
+        self.file.0.other_users()
+    }
+
     pub fn now(&self) -> Duration {
         self.file.0.now()
     }
@@ -157,7 +107,16 @@ impl Link {
         self.file.0.wait(limit).map_err(|cause| self.file.fault(cause))
     }
 
-    /// Has the driver write a register when the file is closed, even if the process is killed.
+    /// Lets all of `time` pass.
+    pub fn pause(&mut self, time: Duration) -> Result<()> {
+        let end = self.now() + time;
+        while let Some(left) = end.checked_sub(self.now()).filter(|left| !left.is_zero()) {
+            self.wait(left)?;
+        }
+        Ok(())
+    }
+
+    /// Has the driver write a word when the file is closed, even if the process is killed.
     pub fn write_on_close(&mut self, node: Node, address: u32, value: u32) -> Result<()> {
         self.file.call(SetCleanup {
             argument_bytes: size_of::<SetCleanup>() as u32,
@@ -171,7 +130,21 @@ impl Link {
         Ok(())
     }
 
-    pub fn read(&mut self, node: Node, mut address: u64, mut bytes: &mut [u8]) -> Result<()> {
+    /// Reads whole words. All ones are what a dead card gives, so they count only if it then shows life.
+    pub fn read(&mut self, node: Node, address: u64, bytes: &mut [u8]) -> Result<()> {
+        const NO_ANSWER: [u8; 4] = [u8::MAX; 4];
+        self.read_unchecked(node, address, bytes)?;
+        if bytes.ends_with(&NO_ANSWER) {
+            let mut status = [0; 4];
+            self.read_unchecked(Node::ARC, arc::BOOT_STATUS, &mut status)?;
+            if status == NO_ANSWER {
+                return Err(Error::Silent { device: self.name() });
+            }
+        }
+        Ok(())
+    }
+
+    fn read_unchecked(&mut self, node: Node, mut address: u64, mut bytes: &mut [u8]) -> Result<()> {
         while !bytes.is_empty() {
             let (offset, length) = self.control.aim(&mut self.file, node, address, bytes.len())?;
             let (now, later) = bytes.split_at_mut(length);

@@ -1,69 +1,120 @@
 //! Asking the card what it has.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use lensing_blackhole::arc;
 use lensing_blackhole::grid::{Grid, MAX_DRAM_BANKS, Node};
 
-use crate::Result;
+use crate::file::Release;
 use crate::link::Link;
+use crate::{Error, Result};
 
 /// Far more than any firmware publishes; a larger count is not a table.
 const MAX_ENTRIES: u32 = 1024;
+/// The firmware refreshes its values ten times a second.
+const CLOCK_PATIENCE: Duration = Duration::from_secs(2);
+const CLOCK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The parts of the chip that work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Layout {
+pub struct Layout {
+    /// The usable tiles.
     pub grid: Grid,
+    /// The number of usable DRAM banks.
     pub banks: u32,
 }
 
-impl Layout {
-    pub fn read(link: &mut Link) -> Result<Layout> {
-        let tags = read_tags(link)?;
-        Layout::from_tags(&tags).map_err(|reason| link.unusable(reason))
+/// The values that the card's firmware publishes, by their tags.
+#[derive(Debug)]
+pub struct Telemetry(HashMap<u16, u32>);
+
+impl Telemetry {
+    /// Follows the table through `read`, which gives the management processor's word at an address.
+    pub fn parse(device: &str, mut read: impl FnMut(u64) -> Result<u32>) -> Result<Telemetry> {
+        let unusable = |reason: &str| Error::Unusable { device: device.to_owned(), reason: reason.to_owned() };
+        if read(arc::BOOT_STATUS)? & arc::BOOT_READY == 0 {
+            return Err(unusable("its management firmware has not started; wait, or run `lensing reset`"));
+        }
+        let (table, values) = (u64::from(read(arc::TELEMETRY_TABLE)?), u64::from(read(arc::TELEMETRY_VALUES)?));
+
+        // A read of an address that leads nowhere can hang the chip.
+        let mut word = |address: u64| match arc::MEMORY.contains(&address) && address.is_multiple_of(4) {
+            true => read(address),
+            false => Err(unusable("its firmware publishes no telemetry; update it with tt-flash")),
+        };
+        let mut tags = HashMap::new();
+        for index in 0..word(table + arc::TABLE_COUNT)?.min(MAX_ENTRIES) {
+            let entry = word(table + arc::TABLE_ENTRIES + 4 * u64::from(index))?;
+            tags.insert(entry as u16, word(values + 4 * u64::from(entry >> 16))?);
+        }
+        Ok(Telemetry(tags))
     }
 
-    fn from_tags(tags: &HashMap<u16, u32>) -> std::result::Result<Layout, String> {
-        let mask = |tag, bits: u32| tags.get(&tag).unwrap_or(&u32::MAX) & ((1 << bits) - 1);
-        let cols = mask(arc::TAG_TENSIX_COLUMNS, Grid::FULL.cols).count_ones();
-        let banks = mask(arc::TAG_DRAM_BANKS, MAX_DRAM_BANKS);
-        if cols == 0 || banks == 0 {
-            return Err("it reports no Tensix tiles or no DRAM; check its power cable".to_owned());
+    pub(crate) fn read(link: &mut Link) -> Result<Telemetry> {
+        Telemetry::parse(&link.name(), |address| link.read_value(Node::ARC, address))
+    }
+
+    /// What the card publishes once the clock that was asked for has come. It need not reach its top: heat lowers it.
+    pub(crate) fn once_powered(link: &mut Link) -> Result<Telemetry> {
+        let deadline = link.now() + CLOCK_PATIENCE;
+        loop {
+            let overdue = link.now() > deadline;
+            let telemetry = Telemetry::read(link)?;
+            match telemetry.clock_mhz().filter(|&mhz| mhz <= arc::IDLE_CLOCK_MHZ && link.release >= Release::POWER) {
+                None => return Ok(telemetry),
+                Some(mhz) if overdue => {
+                    let advice = "check its cooling and its power cable, then run `lensing reset`";
+                    return Err(link.unusable(format!("its clock stays at {mhz} MHz; {advice}")));
+                }
+                Some(_) => link.pause(CLOCK_INTERVAL)?,
+            }
         }
-        if tags.get(&arc::TAG_NOC_TRANSLATION) == Some(&0) {
+    }
+
+    /// The Tensix clock.
+    pub fn clock_mhz(&self) -> Option<u32> {
+        self.0.get(&arc::TAG_CLOCK_MHZ).copied()
+    }
+
+    /// The version of the firmware bundle.
+    pub fn firmware(&self) -> Option<String> {
+        let [major, minor, patch, _] = self.0.get(&arc::TAG_FIRMWARE)?.to_be_bytes();
+        Some(format!("{major}.{minor}.{patch}"))
+    }
+
+    fn mask(&self, tag: u16, bits: u32) -> u32 {
+        self.0.get(&tag).unwrap_or(&u32::MAX) & ((1 << bits) - 1)
+    }
+
+    /// The usable tiles, or why there are none.
+    pub(crate) fn grid(&self) -> std::result::Result<Grid, String> {
+        if self.0.get(&arc::TAG_NOC_TRANSLATION) == Some(&0) {
             return Err("its firmware does not translate NoC coordinates; update it with tt-flash".to_owned());
         }
-        let trained = |bank: u32| tags.get(&arc::TAG_DRAM_STATUS).is_none_or(|status| status >> (2 * bank) & 3 == 1);
-        if let Some(bank) = (0..MAX_DRAM_BANKS).find(|&bank| banks >> bank & 1 == 1 && !trained(bank)) {
-            return Err(format!("DRAM bank {bank} is not trained; check the card's power cable, then reset it"));
+        match self.mask(arc::TAG_TENSIX_COLUMNS, Grid::FULL.cols).count_ones() {
+            0 => Err("it reports no Tensix tiles; check its power cable".to_owned()),
+            cols => Ok(Grid { cols, ..Grid::FULL }),
         }
-        Ok(Layout { grid: Grid { cols, ..Grid::FULL }, banks: banks.count_ones() })
     }
-}
 
-fn read_tags(link: &mut Link) -> Result<HashMap<u16, u32>> {
-    let status: u32 = link.read_value(Node::ARC, arc::BOOT_STATUS)?;
-    if status == u32::MAX {
-        return Err(link.unusable("it does not answer on the bus; reset it with `tt-smi -r`, or restart the host"));
+    /// The number of usable DRAM banks, or why they cannot be used.
+    pub(crate) fn banks(&self) -> std::result::Result<u32, String> {
+        let banks = self.mask(arc::TAG_DRAM_BANKS, MAX_DRAM_BANKS);
+        let trained = |bank: u32| self.0.get(&arc::TAG_DRAM_STATUS).is_none_or(|status| status >> (2 * bank) & 3 == 1);
+        match (0..MAX_DRAM_BANKS).find(|&bank| banks >> bank & 1 == 1 && !trained(bank)) {
+            Some(bank) => {
+                Err(format!("DRAM bank {bank} is not trained; check its power cable, then run `lensing reset`"))
+            }
+            None if banks == 0 => Err("it reports no DRAM; check its power cable".to_owned()),
+            None => Ok(banks.count_ones()),
+        }
     }
-    if status & arc::BOOT_READY == 0 {
-        return Err(link.unusable("its management firmware has not started; wait, or reset it with `tt-smi -r`"));
-    }
-    let table = u64::from(link.read_value::<u32>(Node::ARC, arc::TELEMETRY_TABLE)?);
-    let values = u64::from(link.read_value::<u32>(Node::ARC, arc::TELEMETRY_VALUES)?);
 
-    // A read of an address that leads nowhere can hang the chip.
-    let mut word = |address: u64| match arc::MEMORY.contains(&address) && address.is_multiple_of(4) {
-        true => link.read_value::<u32>(Node::ARC, address),
-        false => Err(link.unusable("its firmware publishes no telemetry; update it with tt-flash")),
-    };
-    let mut tags = HashMap::new();
-    for index in 0..word(table + arc::TABLE_COUNT)?.min(MAX_ENTRIES) {
-        let entry = word(table + arc::TABLE_ENTRIES + 4 * u64::from(index))?;
-        tags.insert(entry as u16, word(values + 4 * u64::from(entry >> 16))?);
+    /// What works, or why the card cannot be used.
+    pub fn layout(&self) -> std::result::Result<Layout, String> {
+        Ok(Layout { grid: self.grid()?, banks: self.banks()? })
     }
-    Ok(tags)
 }
 
 #[cfg(test)]
@@ -71,7 +122,7 @@ mod tests {
     use super::*;
 
     fn layout(tags: &[(u16, u32)]) -> std::result::Result<Layout, String> {
-        Layout::from_tags(&tags.iter().copied().collect())
+        Telemetry(tags.iter().copied().collect()).layout()
     }
 
     #[test]
@@ -85,6 +136,7 @@ mod tests {
     fn a_card_that_cannot_work_says_why() {
         assert!(layout(&[(arc::TAG_DRAM_STATUS, 0x5595)]).unwrap_err().contains("bank 3 is not trained"));
         assert!(layout(&[(arc::TAG_TENSIX_COLUMNS, 0)]).unwrap_err().contains("no Tensix tiles"));
+        assert!(layout(&[(arc::TAG_DRAM_BANKS, 0)]).unwrap_err().contains("no DRAM"));
         assert!(layout(&[(arc::TAG_NOC_TRANSLATION, 0)]).unwrap_err().contains("translate"));
     }
 }

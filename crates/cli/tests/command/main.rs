@@ -1,5 +1,6 @@
 //! The `lensing` binary, as a user runs it.
 
+mod care;
 mod hub;
 mod segment;
 mod vits;

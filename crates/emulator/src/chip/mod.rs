@@ -7,7 +7,8 @@ mod link;
 use std::num::NonZero;
 use std::sync::Arc;
 
-use lensing_blackhole::grid::{Grid, MAX_DRAM_BANKS};
+use lensing_blackhole::arc::power;
+use lensing_blackhole::grid::{Grid, MAX_DRAM_BANKS, Node};
 use lensing_blackhole::niu::{ATOMIC_REPLIES, MAX_BYTES, READ_REPLIES, WRITE_ACKS};
 
 use crate::agenda::NEVER;
@@ -27,6 +28,8 @@ use link::Link;
 pub struct Options {
     /// The usable Tensix tiles: at most [`Grid::FULL`].
     pub grid: Grid,
+    /// The usable DRAM banks: at most [`MAX_DRAM_BANKS`].
+    pub banks: u32,
     /// Cycles that tiles run between two deliveries of NoC traffic. A busy tile may misplace an arrival by this
     /// much, so a short window predicts time better, and a long one is faster.
     pub window: NonZero<u64>,
@@ -42,7 +45,7 @@ impl Default for Options {
         /// The event loop cannot keep more than about this many busy.
         const MOST_THREADS: usize = 8;
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
-        Self { grid: Grid::P150, window: WINDOW, threads, vectorised: true }
+        Self { grid: Grid::P150, banks: MAX_DRAM_BANKS, window: WINDOW, threads, vectorised: true }
     }
 }
 
@@ -55,7 +58,8 @@ pub struct Chip {
     /// When each tile next has something to do.
     due: Vec<u64>,
     shared: Shared,
-    dram: [dram::Bank; MAX_DRAM_BANKS as usize],
+    dram: Vec<dram::Bank>,
+    management: arc::Processor,
     link: Link,
     /// Room for one packet's bytes.
     payload: Vec<u8>,
@@ -66,7 +70,7 @@ pub struct Chip {
 
 impl Chip {
     /// A chip just out of reset.
-    pub fn new(Options { grid, window, threads, vectorised }: Options) -> Self {
+    pub fn new(Options { grid, banks, window, threads, vectorised }: Options) -> Self {
         let workers = Workers::new(threads, vectorised);
         Self {
             grid,
@@ -80,7 +84,8 @@ impl Chip {
                 decoded: DecodeCache::new(),
                 vector_cache: VectorCache::new(),
             },
-            dram: std::array::from_fn(|_| dram::Bank::new()),
+            dram: (0..banks).map(|_| dram::Bank::new()).collect(),
+            management: arc::Processor::new(grid, banks),
             link: Link::new(),
             payload: vec![0; MAX_BYTES as usize],
             wrote_to_host: false,
@@ -170,6 +175,20 @@ impl Chip {
         copied
     }
 
+    fn bank(&mut self, bank: usize) -> Result<&mut dram::Bank> {
+        require!(self.management.has_powered(power::DRAM), "DRAM is powered down");
+        let Some(memory) = self.dram.get_mut(bank) else { refuse!("DRAM bank {bank} is fused off") };
+        Ok(memory)
+    }
+
+    /// What a window that is aimed at `node` reaches.
+    fn aimed_at(&self, node: Node) -> Result<Endpoint> {
+        let endpoint = Endpoint::at(self.grid, node)?;
+        let gated = matches!(endpoint, Endpoint::Tile(_)) && !self.management.has_powered(power::TENSIX);
+        require!(!gated, "tile {node} is powered down");
+        Ok(endpoint)
+    }
+
     fn load(&mut self, from: Endpoint, address: u64, bytes: &mut [u8], time: u64) -> Result {
         match from {
             Endpoint::Tile(index) => {
@@ -180,9 +199,9 @@ impl Chip {
                 }
                 Ok(())
             }
-            Endpoint::Dram(bank) => self.dram[bank].read(address, bytes),
+            Endpoint::Dram(bank) => self.bank(bank)?.read(address, bytes),
             Endpoint::Host => self.link.translate(address, bytes.len()).and_then(|(memory, at)| memory.read(at, bytes)),
-            Endpoint::Arc => arc::read(self.grid, address, bytes),
+            Endpoint::Arc => self.management.read(address, bytes),
         }
     }
 
@@ -200,12 +219,12 @@ impl Chip {
                 self.due[index] = tile.bus.agenda.earliest();
                 Ok(())
             }
-            Endpoint::Dram(bank) => self.dram[bank].write(address, bytes),
+            Endpoint::Dram(bank) => self.bank(bank)?.write(address, bytes),
             Endpoint::Host => {
                 self.wrote_to_host = true;
                 self.link.translate(address, bytes.len()).and_then(|(memory, at)| memory.write(at, bytes))
             }
-            Endpoint::Arc => refuse!("writes to the management processor are not modelled"),
+            Endpoint::Arc => self.management.write(address, bytes),
         }
     }
 }
@@ -228,7 +247,7 @@ impl PciDevice for Chip {
             return Ok(());
         };
         require!(target.multicast_start.is_none(), "a multicast window cannot be read");
-        self.load(Endpoint::at(self.grid, target.node)?, target.address, bytes, self.now)
+        self.load(self.aimed_at(target.node)?, target.address, bytes, self.now)
     }
 
     fn write(&mut self, bar: Bar, offset: u64, bytes: &[u8]) -> Result {
@@ -238,7 +257,7 @@ impl PciDevice for Chip {
             return Ok(());
         };
         let Some(start) = target.multicast_start else {
-            return self.store(Endpoint::at(self.grid, target.node)?, target.address, bytes, self.now);
+            return self.store(self.aimed_at(target.node)?, target.address, bytes, self.now);
         };
         let mut tiles = Rectangle::new(self.grid, start, target.node, target.noc)?.tiles(self.grid);
         tiles.try_for_each(|tile| self.store(Endpoint::Tile(tile), target.address, bytes, self.now))
@@ -247,6 +266,9 @@ impl PciDevice for Chip {
     fn advance(&mut self, cycles: u64) -> Result<u64> {
         /// Leaves the agenda its spare bits: about 27 years.
         const END_OF_TIME: u64 = 1 << 60;
+        if !self.management.has_powered(power::TENSIX) {
+            return Ok(cycles);
+        }
         let start = self.now;
         if self.fault.is_none() {
             self.fault = self.run_until(start.saturating_add(cycles).min(END_OF_TIME)).err();

@@ -187,9 +187,30 @@ impl Tensix {
         time
     }
 
-    /// Forgets that the thread's core was waiting for it.
+    /// Discards what the thread's core pushed, up to the MOP expander. A latched wait stays.
     pub fn core_held(&mut self, index: usize) {
-        self.threads[index].awaited = None;
+        let thread = &mut self.threads[index];
+        thread.awaited = None;
+        thread.queue.clear();
+        while thread.expander.is_in_mop() {
+            thread.expander.advance();
+        }
+        if thread.expander.peek().is_none() && thread.gate.is_resolved() {
+            self.blocked &= !(1 << index);
+        }
+    }
+
+    /// The soft reset of the unpackers, the packers and the Src banks.
+    pub fn reset_units(&mut self, time: u64, agenda: &mut Agenda) {
+        for (index, thread) in self.threads.iter_mut().enumerate() {
+            let opcode = thread.expander.peek().and_then(Opcode::of);
+            if opcode.is_some_and(|opcode| opcode.unit() == Unit::Unpacker) && thread.gate.is_resolved() {
+                thread.expander.advance();
+                self.blocked &= !(1 << index);
+                agenda.wake(thread_agent(index), time);
+            }
+        }
+        (self.src, self.pack_address) = Default::default();
     }
 
     pub fn gprs(&mut self, index: usize) -> &mut [u32; GPRS] {

@@ -169,7 +169,11 @@ impl Bus {
     pub fn write_register(&mut self, address: u32, value: u32, time: u64) -> Result {
         match address {
             SOFT_RESET => {
-                require!(value & !SOFT_RESET_ALL_CORES == 0, "soft reset {value:#x} holds more than cores");
+                if value == SOFT_RESET_ALL_CORES | SOFT_RESET_UNITS {
+                    self.tensix.reset_units(time, &mut self.agenda);
+                } else {
+                    require!(value & !SOFT_RESET_ALL_CORES == 0, "soft reset {value:#x} holds more than cores");
+                }
                 self.soft_reset = value;
             }
             T_RESET_PC..=DST_CLOCK_GATING => self.start_up[word_index(address, T_RESET_PC)] = value,

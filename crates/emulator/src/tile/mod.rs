@@ -75,7 +75,7 @@ impl Tile {
         }
         for name in memory_map::Core::ALL.into_iter().filter(|name| changed & name.reset_bit() != 0) {
             self.bus.agenda.hold(name as usize);
-            if let Some(thread) = name.thread() {
+            if let Some(thread) = name.thread().filter(|_| self.held & name.reset_bit() != 0) {
                 self.bus.tensix.core_held(thread as usize);
             }
             if self.held & name.reset_bit() == 0 {

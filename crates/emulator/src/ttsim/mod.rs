@@ -9,9 +9,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lensing_blackhole::arc;
-use lensing_blackhole::grid::{Grid, Node};
+use lensing_blackhole::grid::Grid;
+use lensing_runtime::Capabilities;
 
-use crate::kmd;
+use crate::kmd::management;
 use crate::pci::{Bar, Fault, HostMemory, PciDevice};
 use child::Child;
 
@@ -49,28 +50,17 @@ impl Ttsim {
 
     /// ttsim 1.10 has all 14 columns and no tag that counts them. This adds the tag that a current p150 has.
     fn report_p150_columns(&mut self) -> Result<(), Fault> {
-        let table = u64::from(self.arc_word(arc::TELEMETRY_TABLE)?);
-        let values = u64::from(self.arc_word(arc::TELEMETRY_VALUES)?);
-        for index in 0..self.arc_word(table + arc::TABLE_COUNT)? {
+        let table = u64::from(management::read(self, arc::TELEMETRY_TABLE)?);
+        let values = u64::from(management::read(self, arc::TELEMETRY_VALUES)?);
+        for index in 0..management::read(self, table + arc::TABLE_COUNT)? {
             let address = table + arc::TABLE_ENTRIES + 4 * u64::from(index);
-            let entry = self.arc_word(address)?;
+            let entry = management::read(self, address)?;
             if [UNUSED_TAG, arc::TAG_TENSIX_COLUMNS].contains(&(entry as u16)) {
-                self.set_arc_word(address, entry & !0xFFFF | u32::from(arc::TAG_TENSIX_COLUMNS))?;
-                self.set_arc_word(values + 4 * u64::from(entry >> 16), (1 << Grid::P150.cols) - 1)?;
+                management::write(self, address, entry & !0xFFFF | u32::from(arc::TAG_TENSIX_COLUMNS))?;
+                management::write(self, values + 4 * u64::from(entry >> 16), (1 << Grid::P150.cols) - 1)?;
             }
         }
         Ok(())
-    }
-
-    fn arc_word(&mut self, address: u64) -> Result<u32, Fault> {
-        let (offset, mut word) = (kmd::reach(self, Node::ARC, address)?, [0; 4]);
-        self.read(Bar::SmallWindows, offset, &mut word)?;
-        Ok(u32::from_le_bytes(word))
-    }
-
-    fn set_arc_word(&mut self, address: u64, value: u32) -> Result<(), Fault> {
-        let offset = kmd::reach(self, Node::ARC, address)?;
-        self.write(Bar::SmallWindows, offset, &value.to_le_bytes())
     }
 
     /// Talks to the child. The first failure ends it, and is the answer to every later call.
@@ -116,6 +106,10 @@ fn bar_base(bar: Bar) -> u64 {
 }
 
 impl PciDevice for Ttsim {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { unit_resets: false }
+    }
+
     fn attach(&mut self, memory: Arc<dyn HostMemory>) {
         self.memory = Some(memory);
     }

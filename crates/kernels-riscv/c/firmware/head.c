@@ -48,11 +48,17 @@ static void ring_other_heads(void) {
     for (uint32_t col = 1; col < self.cols; col++) noc_increment(tile_nodes[col], (uint32_t)&mailbox.doorbell);
 }
 
-// Returns once the bytes are in the host buffer, which does not cross a multiple of 4 GiB.
+// Returns once the bytes are in the host buffer, which does not cross a multiple of 4 GiB. An orphan sends nothing:
+// the memory is no longer ours.
 static void write_to_host(uint32_t offset, uint32_t local, uint32_t bytes) {
     noc_claim(WRITER);
     INITIATOR(WRITER, NIU_RETURN_HIGH) = identity_in_l1->host_address[1];
-    noc_write(identity_in_l1->host_node, identity_in_l1->host_address[0] + offset, local, bytes);
+    for (uint32_t done = 0; done < bytes; done += NIU_MAX_BYTES) {
+        noc_claim(WRITER);
+        if (mailbox.orphaned.value) break;
+        uint32_t remote = identity_in_l1->host_address[0] + offset + done;
+        noc_write_packet(identity_in_l1->host_node, remote, local + done, packet_bytes(bytes - done));
+    }
     noc_wait_writes();
     INITIATOR(WRITER, NIU_RETURN_HIGH) = 0;
 }
@@ -77,7 +83,7 @@ _Noreturn void lead_column(void) {
             replay(&job);
         }
         if (leader) {
-            uint32_t source = (uint32_t)&mailbox.outgoing[NOC];
+            uint32_t source = (uint32_t)&mailbox.completed;
             publish(source, jobs);
             write_to_host(HOST_COMPLETION, source, sizeof jobs);
         }

@@ -6,8 +6,6 @@ noc_counts_t noc_issued;
 uint16_t tile_nodes[MAX_TILES] __attribute__((aligned(4)));
 uint32_t bank_nodes[MAX_BANKS];
 
-static inline uint32_t packet_bytes(uint32_t left) { return left < NIU_MAX_BYTES ? left : NIU_MAX_BYTES; }
-
 void noc_boot(const identity_t *identity) {
     memcpy(tile_nodes, identity->tile_nodes, sizeof tile_nodes);
     memcpy(bank_nodes, identity->bank_nodes[NOC], sizeof bank_nodes);

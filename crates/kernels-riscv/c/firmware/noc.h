@@ -35,6 +35,8 @@ static inline uint32_t line_node(uint32_t position) {
     return NOC == 0 ? tile_node(self.col, position) : tile_node(position, self.row);
 }
 
+static inline uint32_t packet_bytes(uint32_t left) { return left < NIU_MAX_BYTES ? left : NIU_MAX_BYTES; }
+
 // An initiator's registers may not change until it has sent its last request off.
 static inline void noc_claim(uint32_t initiator) {
     while (INITIATOR(initiator, NIU_GO)) {}

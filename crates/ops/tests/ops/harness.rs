@@ -10,16 +10,7 @@ use lensing_runtime::Device;
 pub const BF16: f32 = 2.5e-3;
 
 pub fn open_device() -> Device {
-    let driver = match std::env::var("LENSING_DEVICE").as_deref() {
-        Err(_) | Ok("emulator") => lensing_emulator::open(),
-        Ok("ttsim") => {
-            let library = std::env::var_os("LENSING_TTSIM").expect("LENSING_TTSIM names the library");
-            lensing_emulator::open_ttsim(library).unwrap()
-        }
-        Ok("card") => lensing_runtime::card::open(0).unwrap(),
-        Ok(other) => panic!("LENSING_DEVICE is emulator, ttsim or card, not {other}"),
-    };
-    Device::open(driver).unwrap()
+    Device::open(lensing_emulator::open_for_test()).unwrap()
 }
 
 enum Data {

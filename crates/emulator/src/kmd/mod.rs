@@ -3,24 +3,30 @@
 //! It plays one open file on a host with no IOMMU and no BAR4. What the real driver refuses gets the same errno, and
 //! what the runtime never asks for gets `EINVAL`.
 
+pub(crate) mod management;
+mod memory;
+
 use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use lensing_blackhole::arc::power;
 use lensing_blackhole::grid::Node;
 use lensing_blackhole::pcie::{self, WINDOW_BYTES, WindowTarget, outbound};
 use lensing_runtime::ioctl::{
     self, AimWindow, AllocateHostBuffer, AllocateWindow, DeviceInfo, DriverInfo, Ioctl, Lock, SetCleanup, SetPower,
 };
-use lensing_runtime::{Driver, Mapping};
+use lensing_runtime::{Capabilities, Driver, Mapping};
 use libc::{EFAULT, EINVAL, ENOMEM, ENOSPC, EPERM};
 
 use crate::pci::{Bar, Fault, HostMemory, PciDevice};
+use memory::{HostBuffer, HostBuffers};
 
 /// The last window is the driver's own.
 const DRIVER_WINDOW: u32 = pcie::WINDOWS - 1;
 const PAGE_BYTES: u32 = 4096;
+const ADVERTISED_HOST_BUFFER_BYTES: u32 = 256 << 20;
 /// The most that a host without an IOMMU finds in one piece.
 const MAX_HOST_BUFFER_BYTES: u32 = 4 << 20;
 const LOCKS: u8 = 64;
@@ -68,7 +74,7 @@ fn aim(device: &mut impl PciDevice, window: u32, target: WindowTarget) -> Result
 }
 
 /// Brings an address into view through the driver's own window, and gives its offset in BAR0.
-pub(crate) fn reach(device: &mut impl PciDevice, node: Node, address: u64) -> Result<u64, Fault> {
+fn reach(device: &mut impl PciDevice, node: Node, address: u64) -> Result<u64, Fault> {
     let (offset, ordering) = (address % WINDOW_BYTES, WindowTarget::STRICT);
     let target = WindowTarget { address: address - offset, node, multicast_start: None, noc: 0, ordering };
     Ok(aim(device, DRIVER_WINDOW, target)? + offset)
@@ -79,6 +85,8 @@ impl<D: PciDevice> StandIn<D> {
     pub fn new(name: &str, mut device: D, cycles_per_second: u64) -> Self {
         let memory = Arc::<HostBuffers>::default();
         device.attach(memory.clone());
+        // The driver only logs a failure here.
+        let _ = management::set_power(&mut device, power::ALL & !power::FAST_CLOCK);
         StandIn {
             name: name.to_owned(),
             device,
@@ -150,9 +158,9 @@ impl<D: PciDevice> StandIn<D> {
 
     fn allocate_host_buffer(&mut self, call: AllocateHostBuffer) -> io::Result<AllocateHostBuffer> {
         let bytes = call.requested_bytes;
-        require(bytes > 0 && bytes.is_multiple_of(PAGE_BYTES), EINVAL)?;
+        require((1..=ADVERTISED_HOST_BUFFER_BYTES).contains(&bytes) && bytes.is_multiple_of(PAGE_BYTES), EINVAL)?;
         require(bytes <= MAX_HOST_BUFFER_BYTES, ENOMEM)?;
-        let mut buffers = self.memory.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut buffers = self.memory.lock();
         require(buffers.iter().all(|buffer| buffer.index != call.index), EINVAL)?;
 
         let on_noc = call.flags & AllocateHostBuffer::ON_NOC != 0;
@@ -181,10 +189,12 @@ impl<D: PciDevice> StandIn<D> {
         Ok(call)
     }
 
-    /// A simulated card is always at full power, so the request is only checked.
     fn set_power(&mut self, call: SetPower) -> io::Result<SetPower> {
         require(call.argument_bytes as usize == size_of::<SetPower>() && call.flags == 0, EINVAL)?;
         require(call.reserved == 0 && usize::from(call.validity >> 4) <= call.settings.len(), EINVAL)?;
+        // Flags that the caller does not know of are on.
+        let unknown = power::ALL << (call.validity & 0xF);
+        require(management::set_power(&mut self.device, (call.power_flags | unknown) & power::ALL)?, EINVAL)?;
         Ok(call)
     }
 
@@ -229,8 +239,16 @@ impl<D: PciDevice> Driver for StandIn<D> {
         &self.name
     }
 
+    fn capabilities(&self) -> Capabilities {
+        self.device.capabilities()
+    }
+
+    fn other_users(&self) -> Vec<u32> {
+        Vec::new()
+    }
+
     fn ioctl(&mut self, request: u32, argument: &mut [u8]) -> io::Result<()> {
-        require(ioctl::is_in_bounds(request, argument), EINVAL)?;
+        require(ioctl::is_in_bounds(request, argument), EFAULT)?;
         match request {
             DeviceInfo::REQUEST => self.answer(argument, Self::device_info),
             DriverInfo::REQUEST => self.answer(argument, Self::driver_info),
@@ -294,45 +312,7 @@ impl<D: PciDevice> Drop for StandIn<D> {
             let _ = reach(&mut self.device, Node { x, y }, address)
                 .and_then(|offset| self.device.write(Bar::SmallWindows, offset, &(data as u32).to_le_bytes()));
         }
-    }
-}
-
-struct HostBuffer {
-    index: u8,
-    on_noc: bool,
-    bytes: Vec<u8>,
-}
-
-impl HostBuffer {
-    /// Buffers lie far apart and away from zero, so that a stray access misses them all.
-    fn bus_address(index: u8) -> u64 {
-        (u64::from(index) + 1) << 32
-    }
-}
-
-/// The only host memory that the card may touch.
-#[derive(Default)]
-struct HostBuffers(Mutex<Vec<HostBuffer>>);
-
-impl HostBuffers {
-    fn with(&self, address: u64, length: usize, access: impl FnOnce(&mut [u8])) -> Result<(), Fault> {
-        let mut buffers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let bytes = buffers.iter_mut().find_map(|buffer| {
-            let offset = address.checked_sub(HostBuffer::bus_address(buffer.index))?;
-            buffer.bytes.get_mut(offset as usize..)?.get_mut(..length)
-        });
-        bytes
-            .map(access)
-            .ok_or_else(|| Fault(format!("{length} bytes at bus address {address:#x} are in no host buffer")))
-    }
-}
-
-impl HostMemory for HostBuffers {
-    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), Fault> {
-        self.with(address, bytes.len(), |memory| bytes.copy_from_slice(memory))
-    }
-
-    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
-        self.with(address, bytes.len(), |memory| memory.copy_from_slice(bytes))
+        self.memory.lock().clear();
+        let _ = management::set_power(&mut self.device, 0);
     }
 }

@@ -1,0 +1,82 @@
+//! `lensing doctor`, `lensing selftest` and `lensing reset`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use lensing::care::{self, Finding, Verdict};
+
+use crate::output::Output;
+use crate::printable;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// card or card:N; doctor and selftest also take a simulated device
+    #[arg(long, default_value = "card")]
+    device: String,
+}
+
+#[derive(clap::Args)]
+pub struct SelftestArguments {
+    #[command(flatten)]
+    target: Arguments,
+    /// Where to write the report
+    #[arg(long, value_name = "FILE", default_value = "lensing-selftest.txt")]
+    report: PathBuf,
+}
+
+fn line(Finding { subject, verdict, text }: &Finding) -> String {
+    let verdict = match verdict {
+        Verdict::Good => "ok",
+        Verdict::Doubtful => "warning",
+        Verdict::Bad => "FAILED",
+    };
+    format!("  {verdict:<8} {subject:<10} {}\n", printable(text))
+}
+
+/// A reader that has gone must not turn a failed check into a success.
+fn show(text: &str) {
+    let _ = io::stdout().write_all(text.as_bytes());
+}
+
+pub fn doctor(arguments: &Arguments) -> Result<()> {
+    let mut sick = Vec::new();
+    for (device, findings) in care::doctor(&arguments.device)? {
+        show(&format!("{device}\n{}", findings.iter().map(line).collect::<String>()));
+        if findings.iter().any(|finding| finding.verdict == Verdict::Bad) {
+            sick.push(device);
+        }
+    }
+    ensure!(sick.is_empty(), "a check failed on {}", sick.join(" and "));
+    Ok(())
+}
+
+pub fn selftest(arguments: &SelftestArguments) -> Result<()> {
+    let output = Output::new(&arguments.report, &[])?;
+    let driver = care::open_blackhole(&arguments.target.device)?;
+    let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let (version, processor) = (env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
+    let mut report = format!("{}, with lensing {version} on {processor} Linux {}\n", driver.name(), kernel.trim());
+    show(&report);
+
+    let (mut failed, mut saved) = (None, Ok(()));
+    care::selftest(driver, &mut |finding| {
+        show(&line(&finding));
+        report += &line(&finding);
+        failed = (finding.verdict == Verdict::Bad).then_some(finding.subject);
+        // A sick card can take its host down, so each rung is saved at once.
+        if !output.is_stream() {
+            saved = output.write(report.as_bytes());
+        }
+    });
+    if output.is_stream() { output.write(report.as_bytes()) } else { saved }?;
+    let path = arguments.report.display();
+    ensure!(failed.is_none(), "the self-test failed at {}; attach {path} to a bug report", failed.unwrap_or_default());
+    show(&format!("Every rung passed. The report is in {path}\n"));
+    Ok(())
+}
+
+pub fn reset(arguments: &Arguments) -> Result<()> {
+    show(&format!("{} has been reset; `lensing doctor` checks it\n", care::reset(&arguments.device)?));
+    Ok(())
+}

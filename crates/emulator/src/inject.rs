@@ -1,0 +1,168 @@
+//! For tests: a driver that misbehaves to order, and a chip that outlives those who open it.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use lensing_blackhole::grid::{CLOCK_HZ, Node};
+use lensing_blackhole::pcie::{WINDOW_BYTES, WINDOWS};
+use lensing_runtime::ioctl::{AimWindow, AllocateWindow, Ioctl};
+use lensing_runtime::{Capabilities, Driver, Mapping};
+
+use crate::chip::{Chip, Options};
+use crate::kmd::StandIn;
+use crate::pci::{Bar, Fault, HostMemory, PciDevice};
+
+/// What passes between the runtime and its driver. The host buffer counts as [`Node::PCIE`].
+pub enum Event<'a> {
+    /// The reply to the call with this request number.
+    Reply(u32, &'a mut [u8]),
+    /// Bytes that were read from an address.
+    Read(Node, u64, &'a mut [u8]),
+    /// Bytes that are about to be written to an address. If they are cleared, the write is lost.
+    Write(Node, u64, &'a mut Vec<u8>),
+    /// Time is about to pass.
+    Wait,
+}
+
+impl Event<'_> {
+    /// Changes the reply, if this is one to `I`.
+    pub fn on_reply<I: Ioctl>(self, alter: impl FnOnce(I) -> io::Result<I>) -> io::Result<()> {
+        if let Event::Reply(request, reply) = self
+            && request == I::REQUEST
+        {
+            let altered = alter(bytemuck::pod_read_unaligned(reply))?;
+            reply.copy_from_slice(bytemuck::bytes_of(&altered));
+        }
+        Ok(())
+    }
+}
+
+/// `driver`, with each event shown to `hook`, which may change it or make it fail.
+pub fn tampered(
+    driver: Box<dyn Driver>,
+    hook: impl FnMut(Event) -> io::Result<()> + Send + 'static,
+) -> Box<dyn Driver> {
+    Box::new(Tampered { driver, hook, windows: Vec::new(), mapped: HashMap::new(), aims: HashMap::new() })
+}
+
+struct Tampered<F> {
+    driver: Box<dyn Driver>,
+    hook: F,
+    windows: Vec<AllocateWindow>,
+    /// The window behind each mapping that has one.
+    mapped: HashMap<usize, u32>,
+    aims: HashMap<u32, (Node, u64)>,
+}
+
+impl<F> Tampered<F> {
+    fn target(&self, mapping: Mapping, offset: usize) -> (Node, u64) {
+        let (node, base) = self.mapped.get(&mapping.0).map_or((Node::PCIE, 0), |window| self.aims[window]);
+        (node, base + offset as u64)
+    }
+}
+
+impl<F: FnMut(Event) -> io::Result<()> + Send> Driver for Tampered<F> {
+    fn name(&self) -> &str {
+        self.driver.name()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.driver.capabilities()
+    }
+
+    fn other_users(&self) -> Vec<u32> {
+        self.driver.other_users()
+    }
+
+    fn ioctl(&mut self, request: u32, argument: &mut [u8]) -> io::Result<()> {
+        self.driver.ioctl(request, argument)?;
+        if request == AllocateWindow::REQUEST {
+            self.windows.push(bytemuck::pod_read_unaligned(argument));
+        } else if request == AimWindow::REQUEST {
+            let AimWindow { id, address, x_end, y_end, .. } = bytemuck::pod_read_unaligned(argument);
+            self.aims.insert(id, (Node { x: x_end as u8, y: y_end as u8 }, address));
+        }
+        (self.hook)(Event::Reply(request, argument))
+    }
+
+    fn map(&mut self, offset: u64, bytes: usize) -> io::Result<Mapping> {
+        let mapping = self.driver.map(offset, bytes)?;
+        let window = self.windows.iter().find(|it| [it.uncached_offset, it.write_combining_offset].contains(&offset));
+        self.mapped.extend(window.map(|window| (mapping.0, window.id)));
+        Ok(mapping)
+    }
+
+    fn read(&mut self, mapping: Mapping, offset: usize, bytes: &mut [u8]) -> io::Result<()> {
+        let (node, address) = self.target(mapping, offset);
+        self.driver.read(mapping, offset, bytes)?;
+        (self.hook)(Event::Read(node, address, bytes))
+    }
+
+    fn write(&mut self, mapping: Mapping, offset: usize, bytes: &[u8]) -> io::Result<()> {
+        let ((node, address), mut bytes) = (self.target(mapping, offset), bytes.to_vec());
+        (self.hook)(Event::Write(node, address, &mut bytes))?;
+        if bytes.is_empty() { Ok(()) } else { self.driver.write(mapping, offset, &bytes) }
+    }
+
+    fn now(&self) -> Duration {
+        self.driver.now()
+    }
+
+    fn wait(&mut self, limit: Duration) -> io::Result<()> {
+        (self.hook)(Event::Wait)?;
+        self.driver.wait(limit)
+    }
+}
+
+/// A chip that keeps its state from one opening to the next. Clones are the same chip.
+///
+/// A write through a window arrives as late as PCIe allows: only when the same window is read.
+#[derive(Clone)]
+pub struct Installed(Arc<Mutex<(Chip, Vec<PostedWrite>)>>);
+
+type PostedWrite = (u64, Vec<u8>);
+
+impl Installed {
+    /// A chip just out of reset.
+    pub fn new(options: Options) -> Self {
+        Self(Arc::new(Mutex::new((Chip::new(options), Vec::new()))))
+    }
+
+    /// Opens its device file.
+    pub fn open(&self) -> Box<dyn Driver> {
+        Box::new(StandIn::new("emulator", self.clone(), CLOCK_HZ))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, (Chip, Vec<PostedWrite>)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl PciDevice for Installed {
+    fn attach(&mut self, memory: Arc<dyn HostMemory>) {
+        self.lock().0.attach(memory);
+    }
+
+    fn read(&mut self, bar: Bar, offset: u64, bytes: &mut [u8]) -> Result<(), Fault> {
+        let (chip, posted) = &mut *self.lock();
+        let mut ahead = posted.extract_if(.., |(at, _)| *at / WINDOW_BYTES == offset / WINDOW_BYTES);
+        ahead.try_for_each(|(at, bytes)| chip.write(bar, at, &bytes))?;
+        chip.read(bar, offset, bytes)
+    }
+
+    fn write(&mut self, bar: Bar, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
+        let (chip, posted) = &mut *self.lock();
+        // The last window is the driver's, which never reads back.
+        if bar != Bar::SmallWindows || offset / WINDOW_BYTES >= u64::from(WINDOWS - 1) {
+            return chip.write(bar, offset, bytes);
+        }
+        posted.push((offset, bytes.to_vec()));
+        Ok(())
+    }
+
+    fn advance(&mut self, cycles: u64) -> Result<u64, Fault> {
+        self.lock().0.advance(cycles)
+    }
+}

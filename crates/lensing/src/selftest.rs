@@ -1,0 +1,107 @@
+//! `lensing selftest`: from a register to a whole model, each rung relying on those below it.
+
+use lensing_graph::{AttentionOptions, Graph, Input, Matrix, Shape, Stages, Tensor};
+use lensing_runtime::health::{self, Finding};
+use lensing_runtime::{Driver, Layout};
+
+use crate::{Device, Image, Precision, Prompt, Result, Sam3};
+
+/// Named results, in the order in which they were computed.
+type Results = Vec<(String, Matrix)>;
+/// Computes from three inputs of [`OPERAND`].
+type Kernel = fn(&mut Graph, [Tensor; 3]) -> lensing_graph::Result<Tensor>;
+
+/// Ragged in its rows, and enough to give many tiles work.
+const OPERAND: Shape = Shape { rows: 300, cols: 128 };
+
+const KERNELS: [(&str, Kernel); 8] = [
+    ("gather", |g, [x, ..]| g.gather_rows(x, (0..x.rows() as u32).rev().collect::<Vec<_>>())),
+    ("shuffle", |g, [x, ..]| g.transpose(x)),
+    ("map", |g, [x, y, _]| g.mul(x, y).and_then(|product| g.gelu(product))),
+    ("matmul", |g, [x, y, _]| g.linear(x, y, None)),
+    ("norm", |g, [x, weight, bias]| {
+        let (weight, bias) = (g.slice_rows(weight, 0, 1)?, g.slice_rows(bias, 0, 1)?);
+        g.layer_norm(x, weight, bias, 1e-5)
+    }),
+    ("attention", |g, [q, k, v]| g.attention(q, k, v, AttentionOptions::heads(2))),
+    ("top_k", |g, [x, ..]| Ok(g.top_k(x, 20)?.values)),
+    ("index", |g, [x, scores, _]| {
+        let scores = g.slice_rows(scores, 0, 1)?;
+        let best = g.top_k(scores, 20)?;
+        g.take_rows(x, best.indices)
+    }),
+];
+
+/// Climbs until a rung fails, and tells `note` of each. Above the doctor's checks, a rung passes if the device gives
+/// the very bits that the emulator gives with the same tiles and banks.
+pub fn selftest(driver: Box<dyn Driver>, note: &mut dyn FnMut(Finding)) {
+    if let Err(failure) = climb(driver, note) {
+        note(failure);
+    }
+}
+
+fn climb(driver: Box<dyn Driver>, note: &mut dyn FnMut(Finding)) -> Result<(), Finding> {
+    let device = health::climb(driver, note)?;
+    let emulator = lensing_emulator::open_as("emulator", Layout { grid: device.grid(), banks: device.dram_banks() });
+    let emulator = lensing_runtime::Device::open(emulator).map_err(|error| Finding::bad("emulator", error))?;
+
+    let mut rung = |subject, precision, run: &dyn Fn(&Device) -> Result<Results>| {
+        let run = |on: &lensing_runtime::Device| {
+            run(&Device::on(on.clone(), precision)).map_err(|error| Finding::bad(subject, error))
+        };
+        note(Finding::good(
+            subject,
+            compare(&run(&device)?, &run(&emulator)?).map_err(|it| Finding::bad(subject, it))?,
+        ));
+        Ok(())
+    };
+    for (subject, kernel) in KERNELS {
+        rung(subject, Precision::Exact, &|device| run_kernel(device, kernel))?;
+    }
+    rung("mini", Precision::Exact, &run_mini)?;
+    rung("mini fast", Precision::Fast, &run_mini)
+}
+
+/// Bytes with no pattern that a tile would line up with.
+fn noise(seed: u32, count: usize) -> impl Iterator<Item = u8> {
+    (0..count as u32).map(move |index| ((index + seed).wrapping_pow(2).wrapping_mul(0x9E37_79B1) >> 24) as u8)
+}
+
+fn run_kernel(device: &Device, kernel: Kernel) -> Result<Results> {
+    let mut g = Graph::new();
+    let operands = [(); 3].map(|()| g.input(OPERAND));
+    let result = kernel(&mut g, operands)?;
+    g.output("result", result);
+    let values = [1, 2, 3].map(|seed| noise(seed << 20, OPERAND.elements()).map(|byte| f32::from(byte) / 64.0 - 2.0));
+    let values = values.map(Vec::from_iter);
+    let inputs = values.each_ref().map(|values| Input::Values(values));
+    Ok(device.capture(&g, Stages::Skip)?.run(&inputs, &mut |_| ())?.into_iter().collect())
+}
+
+fn run_mini(device: &Device) -> Result<Results> {
+    const SIDE: usize = 64;
+    let image = Image::from_rgb(SIDE as _, SIDE as _, noise(0, 3 * SIDE * SIDE).collect())?;
+    let found = Sam3::load("mini", device)?.segment_with_stages(&image, Prompt::new("car").threshold(0.0))?;
+    Ok(found.stages().to_vec())
+}
+
+/// Says how much agrees, or where the first result differs.
+fn compare(found: &Results, expected: &Results) -> Result<String, String> {
+    for ((name, found), (_, expected)) in found.iter().zip(expected) {
+        let pairs = found.values().iter().zip(expected.values()).enumerate();
+        let mut differing = pairs.filter(|(_, (found, expected))| found.to_bits() != expected.to_bits());
+        if let Some((at, (value, wanted))) = differing.next() {
+            let (count, Shape { rows, cols }) = (1 + differing.count(), found.shape());
+            return Err(format!(
+                "{name} differs from the emulator's in {count} of {rows}x{cols} values, first at ({}, {}): \
+                 {value} ({:#010x}) for {wanted} ({:#010x})",
+                at / cols,
+                at % cols,
+                value.to_bits(),
+                wanted.to_bits()
+            ));
+        }
+    }
+    let values: usize = expected.iter().map(|(_, result)| result.values().len()).sum();
+    Ok(format!("{values} values have the emulator's bits"))
+}
