@@ -93,3 +93,5 @@ $(ORACLE)/installed: tests/tools/requirements.txt | python
 	$(ORACLE)/bin/pip install -q -r $<
 	$(ORACLE)/bin/pip install -q --no-deps sam3==0.1.4
 	touch $@
+
+include tests/hardware.mk

@@ -6,6 +6,7 @@ mod devices;
 mod endurance;
 mod images;
 mod layers;
+mod parsers;
 mod prompts;
 mod sam3;
 mod tiny_vits;
