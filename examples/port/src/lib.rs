@@ -1,6 +1,7 @@
 //! SortViT, the model of `reference.py`, ported with nothing but the public API of `lensing`.
 
 pub mod host;
+pub mod kernel;
 
 use std::path::Path;
 

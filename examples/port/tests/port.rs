@@ -1,9 +1,9 @@
 //! The port against PyTorch, and the device against the reference.
 
 use lensing::graph::layers::{Activation, TokenLayout};
-use lensing::graph::{Graph, Input, Matrix};
+use lensing::graph::{Accuracy, Graph, Input, Matrix, Shape};
 use lensing::{Compare, Comparison, Device, Image, Precision};
-use port::{CHECKPOINT, SortVit, host};
+use port::{CHECKPOINT, SortVit, host, kernel};
 
 fn device(name: &str) -> Device {
     Device::open(name, Precision::Exact).unwrap()
@@ -55,4 +55,25 @@ fn every_report_names_the_host_function() {
         named,
         [["blocks.0.mlp", "host function", "group_sort"], ["blocks.1.mlp", "host function", "group_sort"]]
     );
+}
+
+#[test]
+fn with_its_kernel_the_port_needs_no_host_function() {
+    let emulator = device("emulator");
+    run(Compare::on(&emulator), kernel::group_sort).assert_close();
+    let plan = emulator.inspect(&case(kernel::group_sort).0).unwrap();
+    assert_eq!(plan.ops.iter().filter(|op| op.kernel == "custom" && op.detail == "group_sort").count(), 2);
+    assert!(plan.ops.iter().all(|op| op.placement != "host"), "{plan}");
+}
+
+#[test]
+fn the_kernel_is_exact_on_more_tiles_than_its_rings_hold() {
+    let (mut g, shape) = (Graph::new(), Shape::new(1001, 650));
+    let sorted = g.with_accuracy(Accuracy::Fp32, |g| {
+        let x = g.input(shape);
+        kernel::group_sort(g, x).unwrap()
+    });
+    g.output("sorted", sorted);
+    let values: Vec<f32> = (0..shape.rows * shape.cols).map(|at| (at as f32).sin()).collect();
+    Compare::on(&device("emulator")).limit(0.0).graph(&g, &[Input::Values(&values)]).unwrap().assert_close();
 }
