@@ -87,9 +87,11 @@ fn mixed_replays_give_unchanged_results_and_return_their_dram() {
 
 #[test]
 #[ignore = "measures the memory of the whole process, so it must run alone"]
-fn a_thousand_mixed_replays_take_no_more_memory_than_a_hundred() {
-    let memory = replay_mixed(1000);
-    let (early, late) = (memory[99], memory[999]);
-    println!("resident after 100 replays: {early} KiB; after 1000: {late} KiB");
-    assert!(late < early + 2048);
+fn a_thousand_mixed_replays_leak_no_memory() {
+    /// The heap, most of which is the emulator's, grows by 8 MiB in the first 300.
+    const WARM_UP: usize = 500;
+    let memory = replay_mixed(WARM_UP + 1000);
+    let (before, after) = (memory[WARM_UP - 1], memory[memory.len() - 1]);
+    println!("resident before 1000 replays: {before} KiB; after: {after} KiB");
+    assert!(after < before + 2048);
 }
