@@ -9,11 +9,11 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 stty -echo
 
+# Through a pipe, since on a terminal lensing would draw its progress.
 step() {
     echo "@step $1"
     shift
-    "$@" 2>&1
-    echo "@status $?"
+    { "$@" 2>&1; echo "@status $?"; } | cat
 }
 
 mini="lensing segment /scene.png --prompt car --model mini --device card --json"

@@ -16,7 +16,7 @@ const EXPECTED: [(&str, i32, &str); 10] = [
     ("no-driver", 1, "modprobe tenstorrent"),
     ("load", 0, ""),
     ("conformance", 0, "test result: ok"),
-    ("held", 1, "in use by process 1"),
+    ("held", 1, "in use by process"),
     ("mini", 0, ""),
     ("kill", KILLED, ""),
     ("mini-after-kill", 0, ""),
