@@ -4,11 +4,12 @@ import json
 from pathlib import Path
 
 import torch
-from dump_stages import dump_stages
 from PIL import Image
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import ViTImageProcessor
+
+from dump_stages import dump_stages
 
 SIDE, PATCH, WIDTH, DEPTH, HEADS, INNER, CLASSES = 48, 8, 64, 2, 2, 128, 10
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::options::Options;
 use crate::output::Output;
-use crate::report::{MaskFormat, Milliseconds};
+use crate::report::{MaskFormat, Milliseconds, PromptReport, Report};
 use crate::{dump, print, printable, progress, warn_of_cut};
 
 #[derive(clap::Args)]
@@ -34,27 +34,6 @@ pub struct Arguments {
     overlay: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
-}
-
-#[derive(Serialize)]
-struct Report<'a> {
-    width: u32,
-    height: u32,
-    input_size: usize,
-    threshold: f32,
-    mask_format: MaskFormat,
-    device: String,
-    results: Vec<PromptReport<'a>>,
-    timing_ms: Milliseconds,
-}
-
-#[derive(Serialize)]
-struct PromptReport<'a> {
-    prompt: &'a str,
-    /// OWL-ViT has no score for this, so the best box's stands in.
-    presence: f32,
-    num_instances: usize,
-    instances: Vec<BoxReport>,
 }
 
 #[derive(Serialize)]
@@ -98,35 +77,31 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         threshold: *threshold,
         mask_format: MaskFormat::None,
         device: device.name(),
-        results: (0..phrases.len()).map(|phrase| PromptReport::new(&found, phrase)).collect(),
+        results: (0..phrases.len()).map(|phrase| phrase_report(&found, phrase)).collect(),
         timing_ms: Milliseconds::new(&[found.timing()], phrases.len(), decoding, Duration::ZERO),
     };
-    print(&if options.json { serde_json::to_string(&report)? } else { report.table() })
+    print(&if options.json { serde_json::to_string(&report)? } else { table(&report) })
 }
 
-impl<'a> PromptReport<'a> {
-    fn new(found: &'a Detection, phrase: usize) -> Self {
-        let boxes = found.boxes().iter().filter(|found| found.phrase() == phrase);
-        let instances: Vec<_> =
-            boxes.map(|found| BoxReport { score: found.score(), box_xyxy: found.box_xyxy() }).collect();
-        let (prompt, presence) = (&found.phrases()[phrase], found.best_scores()[phrase]);
-        Self { prompt, presence, num_instances: instances.len(), instances }
-    }
+/// OWL-ViT has no score for presence, so the best box's stands in.
+fn phrase_report(found: &Detection, phrase: usize) -> PromptReport<'_, BoxReport> {
+    let boxes = found.boxes().iter().filter(|found| found.phrase() == phrase);
+    let instances: Vec<_> = boxes.map(|found| BoxReport { score: found.score(), box_xyxy: found.box_xyxy() }).collect();
+    let (prompt, presence) = (&found.phrases()[phrase], found.best_scores()[phrase]);
+    PromptReport { prompt, presence, num_instances: instances.len(), instances }
 }
 
-impl Report<'_> {
-    fn table(&self) -> String {
-        let mut lines = vec![format!("{}x{} pixels, searched on {}", self.width, self.height, self.device)];
-        for PromptReport { prompt, presence, num_instances, instances } in &self.results {
-            let noun = if *num_instances == 1 { "instance" } else { "instances" };
-            lines.push(format!("\n{}: {num_instances} {noun}, best score {presence:.3}", printable(prompt)));
-            if !instances.is_empty() {
-                lines.push(format!("{:>7}{:>9}{:>9}{:>9}{:>9}", "score", "x0", "y0", "x1", "y1"));
-            }
-            for BoxReport { score, box_xyxy: [x0, y0, x1, y1] } in instances {
-                lines.push(format!("{score:>7.3}{x0:>9.1}{y0:>9.1}{x1:>9.1}{y1:>9.1}"));
-            }
+fn table(report: &Report<BoxReport>) -> String {
+    let mut lines = vec![format!("{}x{} pixels, searched on {}", report.width, report.height, report.device)];
+    for PromptReport { prompt, presence, num_instances, instances } in &report.results {
+        let noun = if *num_instances == 1 { "instance" } else { "instances" };
+        lines.push(format!("\n{}: {num_instances} {noun}, best score {presence:.3}", printable(prompt)));
+        if !instances.is_empty() {
+            lines.push(format!("{:>7}{:>9}{:>9}{:>9}{:>9}", "score", "x0", "y0", "x1", "y1"));
         }
-        lines.join("\n")
+        for BoxReport { score, box_xyxy: [x0, y0, x1, y1] } in instances {
+            lines.push(format!("{score:>7.3}{x0:>9.1}{y0:>9.1}{x1:>9.1}{y1:>9.1}"));
+        }
     }
+    lines.join("\n")
 }

@@ -20,28 +20,29 @@ pub enum MaskFormat {
     None,
 }
 
+/// What `segment` and `detect` print, which differ only in what they tell of an instance.
 #[derive(Serialize)]
-pub struct Report<'a> {
-    width: u32,
-    height: u32,
-    input_size: usize,
-    threshold: f32,
-    mask_format: MaskFormat,
-    device: String,
-    results: Vec<PromptReport<'a>>,
-    timing_ms: Milliseconds,
+pub struct Report<'a, I> {
+    pub width: u32,
+    pub height: u32,
+    pub input_size: usize,
+    pub threshold: f32,
+    pub mask_format: MaskFormat,
+    pub device: String,
+    pub results: Vec<PromptReport<'a, I>>,
+    pub timing_ms: Milliseconds,
 }
 
 #[derive(Serialize)]
-struct PromptReport<'a> {
-    prompt: &'a str,
-    presence: f32,
-    num_instances: usize,
-    instances: Vec<InstanceReport<'a>>,
+pub struct PromptReport<'a, I> {
+    pub prompt: &'a str,
+    pub presence: f32,
+    pub num_instances: usize,
+    pub instances: Vec<I>,
 }
 
 #[derive(Serialize)]
-struct InstanceReport<'a> {
+pub struct InstanceReport<'a> {
     score: f32,
     box_xyxy: [f32; 4],
     mask_area: u64,
@@ -68,7 +69,7 @@ pub struct Milliseconds {
     total: f64,
 }
 
-impl<'a> Report<'a> {
+impl<'a> Report<'a, InstanceReport<'a>> {
     pub fn new(
         image: &Image,
         model: &Sam3,
@@ -94,7 +95,7 @@ impl<'a> Report<'a> {
     }
 }
 
-impl<'a> PromptReport<'a> {
+impl<'a> PromptReport<'a, InstanceReport<'a>> {
     fn new(result: &'a Segmentation, format: MaskFormat) -> Result<Self> {
         let report = |instance: &'a Instance| {
             let mask = instance.mask();

@@ -75,8 +75,8 @@ impl SortVit {
         let class_token = layers::parameter(g, w, "cls_token", &[1, 1, self.width])?;
         let x = layout.insert(g, x, class_token)?;
         let dims = [1, 1 + self.trained.cells(), self.width];
-        let mut x =
-            PositionEmbedding::new(self.trained, Resampling::Bicubic).add(g, w, "pos_embed", &dims, layout, x)?;
+        let positions = PositionEmbedding::new(self.trained, Resampling::Bicubic);
+        let mut x = positions.add(g, w, "pos_embed", &dims, layout, x)?;
 
         let attention = MultiHeadAttention::new(layout.attention(self.heads)).fused("qkv", "proj");
         let block = Block::new(self.norm, attention, FeedForward::mlp(self.inner, group_sort))

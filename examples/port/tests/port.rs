@@ -77,3 +77,15 @@ fn the_kernel_is_exact_on_more_tiles_than_its_rings_hold() {
     let values: Vec<f32> = (0..shape.rows * shape.cols).map(|at| (at as f32).sin()).collect();
     Compare::on(&device("emulator")).limit(0.0).graph(&g, &[Input::Values(&values)]).unwrap().assert_close();
 }
+
+#[test]
+fn the_guide_quotes_this_crate() {
+    let squeezed = |text: &str| text.split_whitespace().collect::<String>();
+    let sources = [include_str!("../src/lib.rs"), include_str!("../src/host.rs"), include_str!("../src/main.rs")];
+    let sources = squeezed(&sources.concat());
+    let blocks: Vec<_> = include_str!("../../../docs/porting.md").split("```rust\n").skip(1).collect();
+    assert!(!blocks.is_empty());
+    for quote in blocks.into_iter().filter_map(|block| block.split("```").next()) {
+        assert!(sources.contains(&squeezed(quote)), "{quote}");
+    }
+}
