@@ -150,10 +150,9 @@ fn a_shape_error_names_the_layer_and_both_shapes() {
     }
     let (w, attention) =
         (Weights::generated(|_, _| Vec::new()), layers::MultiHeadAttention::new(AttentionOptions::heads(4)));
-    assert!(
-        attention.apply(&mut g, &w.at("attn"), [a; 3]).unwrap_err().to_string().starts_with("in attn: queries [4, 6]")
-    );
-    assert!(g.take_rows(a, rows).is_err() && g.take_rows(a, b).is_err() && g.gelu(rows).is_err());
+    let message = attention.apply(&mut g, &w.at("attn"), [a; 3]).unwrap_err().to_string();
+    assert_eq!(message, "in attn: cannot split [4, 6] into 4 heads");
+    assert!(g.take_rows(a, rows).is_err() && g.take_rows(rows, b).is_err() && g.gelu(rows).is_err());
     assert!(g.gather_rows(a, [4]).is_err() && g.slice_columns(a, 4, 3).is_err() && g.slice_rows(a, 0, 0).is_err());
     assert!(g.permute(a, &[4, 6], &[1, 1], a.shape()).is_err() && Graph::new().gelu(a).is_err());
 }
