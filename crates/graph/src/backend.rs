@@ -36,9 +36,9 @@ pub trait Capture: Send {
     #[doc(hidden)]
     fn execute(&mut self, inputs: CheckedInputs<'_>, progress: Progress<'_>) -> Result<Vec<Vec<f32>>>;
 
-    /// Runs the selected ops on inputs of zeros, and reads the device's timers. The states that it stores are lost.
+    /// Runs the selected ops on these inputs or on zeros, and reads the device's timers. The states that it stores are lost.
     #[doc(hidden)]
-    fn time(&mut self, _: Selection<'_>, _: Progress<'_>) -> Result<TimedRun> {
+    fn time(&mut self, _: Option<CheckedInputs<'_>>, _: Selection<'_>, _: Progress<'_>) -> Result<TimedRun> {
         Err(Error::Run("only a Blackhole has timers; choose card or emulator".into()))
     }
 }
@@ -108,7 +108,8 @@ impl Signature {
         })
     }
 
-    fn check<'a>(&self, inputs: &'a [Input<'a>]) -> Result<CheckedInputs<'a>> {
+    /// Fails unless `inputs` fit.
+    pub fn check<'a>(&self, inputs: &'a [Input<'a>]) -> Result<CheckedInputs<'a>> {
         if inputs.len() != self.inputs.len() {
             return Err(Error::Run(format!("the graph takes {} inputs, not {}", self.inputs.len(), inputs.len())));
         }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{Attention, Axis, Bias, Binary, Constant, Conv, Graph, Grid, NO_ROW, Op, Result, Shape, Tensor, Unary};
+use crate::{
+    Attention, Axis, Bias, Binary, Constant, Conv, Graph, Grid, NO_ROW, Op, Result, Shape, State, Tensor, Unary,
+};
 
 /// What [`Graph::attention`] adds to the scores of each head.
 #[derive(Clone, Copy, Debug)]
@@ -10,6 +12,8 @@ use crate::{Attention, Axis, Bias, Binary, Constant, Conv, Graph, Grid, NO_ROW, 
 pub enum AttentionBias {
     /// `[heads * queries in a window, keys in a window]`, the same for every window.
     Table(Tensor),
+    /// See [`AttentionOptions::mask`].
+    Mask(Tensor),
     /// The key at `(y, x)` gets `by_row[query, head, y] + by_column[query, head, x]`.
     RowAndColumn {
         /// The grid that a window's keys form.
@@ -63,6 +67,14 @@ impl AttentionOptions {
     /// `mask` is `[1, keys]`, with [`MASKED`](crate::MASKED) for the keys that no query sees and zero for the rest.
     pub fn key_mask(self, mask: Tensor) -> Self {
         Self { key_mask: Some(mask), ..self }
+    }
+
+    /// `mask` is `[queries in a window, keys in a window]`, with [`MASKED`](crate::MASKED) where a query may not see a
+    /// key and zero elsewhere. It takes the place of a bias.
+    ///
+    /// If it is an input of the graph, a device spends no time on the keys after the last one that some query sees.
+    pub fn mask(self, mask: Tensor) -> Self {
+        self.bias(AttentionBias::Mask(mask))
     }
 
     /// Adds `bias` to the scores.
@@ -229,6 +241,10 @@ impl Graph {
                 extras.push(("bias", table, Shape::new(heads * queries, keys)));
                 Bias::Table
             }
+            Some(AttentionBias::Mask(mask)) => {
+                extras.push(("mask", mask, Shape::new(queries, keys)));
+                Bias::Mask
+            }
             Some(AttentionBias::RowAndColumn { grid, by_row, by_column }) => {
                 self.require(grid.cells() == keys, || format!("{keys} keys do not form {grid:?}"))?;
                 extras.push(("bias by row", by_row, Shape::new(q.rows(), heads * grid.height)));
@@ -265,6 +281,27 @@ impl Graph {
         let limit = self.index_limit(indices).unwrap_or(0);
         self.require(limit <= x.rows(), || format!("indices below {limit} cannot choose from {}", x.shape()))?;
         self.add_node(Op::TakeRows, vec![x, indices], Shape::new(indices.shape().elements(), x.cols()))
+    }
+
+    /// `x` with `rows` in place of its own, from row `at` on. `at` is an [`index_input`](Graph::index_input) of one
+    /// entry, whose limit must leave room for them.
+    pub fn put_rows(&mut self, x: Tensor, rows: Tensor, at: Tensor) -> Result<Tensor> {
+        let limit = self.index_limit(at).filter(|_| at.rows() == 1);
+        self.require(limit.is_some(), || "the place of put_rows must be an index input of one entry".into())?;
+        let last = limit.unwrap_or(0).saturating_sub(1);
+        self.require(rows.cols() == x.cols() && last.saturating_add(rows.rows()) <= x.rows(), || {
+            format!("cannot put {} at row {last} of {}", rows.shape(), x.shape())
+        })?;
+        self.add_node(Op::PutRows, vec![x, rows, at], x.shape())
+    }
+
+    /// Writes `rows` into `state` as [`Graph::put_rows`] does, and gives all that it then holds: a cache of keys or
+    /// values. A device moves only the new rows.
+    pub fn update_rows(&mut self, state: &State, rows: Tensor, at: Tensor) -> Result<Tensor> {
+        let old = self.load(state);
+        let new = self.put_rows(old, rows, at)?;
+        self.store(state, new)?;
+        Ok(new)
     }
 
     /// A matrix of `shape` with the listed elements of `x`, both counted in row-major order. Slow on a device.

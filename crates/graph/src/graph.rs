@@ -63,7 +63,7 @@ impl Graph {
         self.push_input(Op::Input, shape)
     }
 
-    /// `count` row numbers below `limit` that each run is given, for [`Graph::take_rows`].
+    /// `count` row numbers below `limit` that each run is given, for [`Graph::take_rows`] or [`Graph::put_rows`].
     pub fn index_input(&mut self, count: usize, limit: usize) -> Tensor {
         self.push_input(Op::IndexInput { limit }, Shape::new(count, 1))
     }
@@ -151,15 +151,15 @@ impl Graph {
         live
     }
 
-    /// Adds a node whose operands are all values of this graph, but for the indices of [`Op::TakeRows`].
+    /// Adds a node whose operands are all values of this graph, but for the indices that choose rows.
     pub(crate) fn add_node(&mut self, op: Op, inputs: Vec<Tensor>, shape: Shape) -> Result<Tensor> {
         for (place, x) in inputs.iter().enumerate() {
             let node = self.nodes.get(x.index).filter(|node| node.shape == x.shape);
             self.require(node.is_some(), || format!("the operand {} belongs to another graph", x.shape))?;
             self.require(x.shape.elements() > 0, || format!("the operand {} is empty", x.shape))?;
-            let takes_indices = matches!(op, Op::TakeRows) && place == 1;
+            let takes_indices = matches!((&op, place), (Op::TakeRows, 1) | (Op::PutRows, 2));
             self.require(takes_indices || self.index_limit(*x).is_none(), || {
-                "an index input can only choose the rows of take_rows".into()
+                "an index input can only choose the rows of take_rows or put_rows".into()
             })?;
         }
         self.require(shape.elements() > 0, || format!("the result {shape} is empty"))?;

@@ -125,10 +125,16 @@ impl Capture for Steps {
         whole
     }
 
-    fn time(&mut self, selection: Selection<'_>, progress: Progress<'_>) -> Result<TimedRun> {
+    /// What the host functions would give is not known, so every part runs on zeros.
+    fn time(
+        &mut self,
+        _: Option<CheckedInputs<'_>>,
+        selection: Selection<'_>,
+        progress: Progress<'_>,
+    ) -> Result<TimedRun> {
         let (mut whole, count) = (TimedRun::default(), self.steps.len() as f32);
         for (place, step) in self.steps.iter_mut().enumerate().filter(|(_, step)| !step.on_host) {
-            let run = step.capture.time(selection, &mut |share| progress((place as f32 + share) / count))?;
+            let run = step.capture.time(None, selection, &mut |share| progress((place as f32 + share) / count))?;
             whole.upload += run.upload;
             whole.replay += run.replay;
             whole.download += run.download;

@@ -68,7 +68,7 @@ pub struct Node {
 pub enum Op {
     /// Values that the caller gives on each run.
     Input,
-    /// A column of row numbers that the caller gives on each run, each below `limit`. Only [`Op::TakeRows`] reads it.
+    /// A column of row numbers that the caller gives on each run, each below `limit`. It only chooses rows.
     IndexInput {
         /// The number of rows that can be chosen from.
         limit: usize,
@@ -114,6 +114,8 @@ pub enum Op {
     GatherRows(Arc<[u32]>),
     /// `x, indices`: the rows that an [`Op::IndexInput`] or any tensor lists. A number that is no row's gives zeros.
     TakeRows,
+    /// `x, rows, at`: `x` with `rows` in place of its own, from the row that the [`Op::IndexInput`] `at` gives.
+    PutRows,
     /// `x`: the listed elements, counted in row-major order.
     GatherElements(Arc<[u32]>),
     /// `x`: the largest values of each row, the largest first and the earlier of equals first.
@@ -163,6 +165,7 @@ impl Op {
             Self::Attention(_) => "attention",
             Self::GatherRows(_) => "gather_rows",
             Self::TakeRows => "take_rows",
+            Self::PutRows => "put_rows",
             Self::GatherElements(_) => "gather_elements",
             Self::TopK { .. } => "top_k",
             Self::Custom { op, .. } => op.name(),
@@ -286,7 +289,7 @@ pub enum Binary {
     Mul,
 }
 
-/// What a key mask holds for a key that no query may see. It holds zero for the others.
+/// What a mask holds for a key that may not be seen. It holds zero for the others.
 pub const MASKED: f32 = -1e30;
 
 /// `softmax(scale q kᵀ + key mask + bias) v` for each head. Every query must be able to see some key.
@@ -315,6 +318,8 @@ pub enum Bias {
     None,
     /// `table` of `[heads * queries in a window, keys in a window]`, the same for every window.
     Table,
+    /// `mask` of `[queries in a window, keys in a window]`, the same for every head and window.
+    Mask,
     /// `by_row` of `[queries, heads * height]` and `by_column` of `[queries, heads * width]`. A window's keys form
     /// this grid, and the key at `(y, x)` gets `by_row[query, head, y] + by_column[query, head, x]`.
     RowAndColumn(Grid),

@@ -97,7 +97,7 @@ impl Part {
 /// The accuracy of a node's values. An op that only moves values keeps theirs, whatever its scope.
 fn held_in(whole: &Graph, node: &Node) -> Accuracy {
     let moved = match node.op {
-        Op::Concat(_) => &node.inputs[..],
+        Op::Concat(_) | Op::PutRows => &node.inputs[..2],
         Op::GatherRows(_) | Op::TakeRows | Op::GatherElements(_) | Op::SliceColumns { .. } | Op::Permute { .. } => {
             &node.inputs[..1]
         }

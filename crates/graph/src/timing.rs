@@ -7,7 +7,7 @@ use crate::PlannedOp;
 /// Says which ops of a plan are to run.
 pub type Selection<'a> = &'a dyn Fn(&PlannedOp) -> bool;
 
-/// A run on inputs of zeros, in the device's time.
+/// A run, in the device's time.
 #[derive(Clone, Debug, Default)]
 pub struct TimedRun {
     /// Sending the inputs.

@@ -186,3 +186,24 @@ fn a_stage_is_computed_only_if_it_is_kept() {
     g.stage("unread", unread);
     assert_eq!(Cpu::new().capture(&g, Stages::Skip).unwrap().run(&[], &mut |_| ()).unwrap().into_iter().count(), 0);
 }
+
+#[test]
+fn a_cache_takes_rows_and_a_mask_chooses_among_them() {
+    let (cpu, cache) = (Cpu::new(), State::new("cache", Shape::new(4, 1)));
+    let mut fill = Graph::new();
+    let old = table(&mut fill, 4, &[1.0, 2.0, 3.0, 4.0]);
+    fill.store(&cache, old).unwrap();
+    cpu.capture(&fill, Stages::Skip).unwrap().run(&[], &mut |_| ()).unwrap();
+
+    let mut g = Graph::new();
+    let (rows, at, too_far) = (table(&mut g, 2, &[10.0, 20.0]), g.index_input(1, 3), g.index_input(1, 4));
+    assert!(g.update_rows(&cache, rows, too_far).is_err() && g.update_rows(&cache, rows, rows).is_err());
+    let (all, queries) = (g.update_rows(&cache, rows, at).unwrap(), table(&mut g, 2, &[0.0; 2]));
+    let mask = table(&mut g, 2, &[0.0, 0.0, MASKED, MASKED, MASKED, MASKED, 0.0, 0.0]);
+    let means = g.attention(queries, all, all, AttentionOptions::heads(1).mask(mask)).unwrap();
+    g.output("means", means);
+    let mut capture = cpu.capture(&g, Stages::Skip).unwrap();
+    let mut run = |at| capture.run(&[Input::Indices(&[at]), Input::Indices(&[0])], &mut |_| ()).unwrap().take("means");
+    assert_eq!(run(1).unwrap().values(), [5.5, 12.0]);
+    assert_eq!(run(2).unwrap().values(), [5.5, 15.0]);
+}

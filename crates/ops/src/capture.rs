@@ -107,7 +107,12 @@ impl TensixCapture {
     }
 
     /// Inputs and results cross the bus only if every op is selected.
-    fn timed_replay(&self, selection: Selection, progress: Progress) -> Result<TimedRun> {
+    fn timed_replay(
+        &self,
+        inputs: Option<CheckedInputs>,
+        selection: Selection,
+        progress: Progress,
+    ) -> Result<TimedRun> {
         let (device, mut resident) = (&self.backend.device, self.backend.lock());
         let selected: Vec<bool> = self.report.ops.iter().map(selection).collect();
         let mut run = TimedRun::default();
@@ -120,7 +125,10 @@ impl TensixCapture {
             Feed::Values(value) | Feed::Indices(value) => value.shape.elements(),
         });
         let (zeros, started) = (vec![0u32; sizes.max().unwrap_or(0)], device.now());
-        self.upload(|_| bytemuck::cast_slice(&zeros), |_| &zeros)?;
+        self.upload(
+            |place| inputs.map_or(bytemuck::cast_slice(&zeros), |inputs| inputs.values(place)),
+            |place| inputs.map_or(&zeros, |inputs| inputs.indices(place)),
+        )?;
         let upload = device.now() - started;
 
         let mut first = 0;
@@ -156,8 +164,13 @@ impl Capture for TensixCapture {
         &self.signature
     }
 
-    fn time(&mut self, selection: Selection<'_>, progress: Progress<'_>) -> lensing_graph::Result<TimedRun> {
-        Ok(self.timed_replay(selection, progress)?)
+    fn time(
+        &mut self,
+        inputs: Option<CheckedInputs<'_>>,
+        selection: Selection<'_>,
+        progress: Progress<'_>,
+    ) -> lensing_graph::Result<TimedRun> {
+        Ok(self.timed_replay(inputs, selection, progress)?)
     }
 
     fn execute(&mut self, inputs: CheckedInputs<'_>, progress: Progress<'_>) -> lensing_graph::Result<Vec<Vec<f32>>> {

@@ -60,6 +60,7 @@ impl Terms<'_> {
         match self.form.bias {
             Bias::None => {}
             Bias::Table => add(scores, self.bias[0].row(head * self.queries + within)),
+            Bias::Mask => add(scores, self.bias[0].row(within)),
             Bias::RowAndColumn(grid) => {
                 let by_row = &self.bias[0].row(query)[head * grid.height..];
                 let by_column = &self.bias[1].row(query)[head * grid.width..];

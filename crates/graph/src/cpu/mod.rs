@@ -139,10 +139,11 @@ impl Capture for CpuCapture {
                     let mut out = spare.get_mut(&length).and_then(Vec::pop).unwrap_or_else(|| vec![0.0; length]);
                     let view = |x: &Tensor| View { values: &values[x.index()], shape: x.shape() };
                     let operands: Vec<View> = node.inputs.iter().map(view).collect();
-                    if matches!(op, Op::TakeRows) && self.graph.index_limit(node.inputs[1]).is_some() {
-                        movement::gather_rows(operands[0], inputs.indices(place(node.inputs[1].index())), &mut out);
-                    } else {
-                        compute(op, &operands, node.shape, &mut out)?;
+                    let given = node.inputs.last().filter(|&&x| self.graph.index_limit(x).is_some());
+                    match (op, given.map(|x| inputs.indices(place(x.index())))) {
+                        (Op::PutRows, Some(at)) => movement::put_rows(operands[0], operands[1], at[0], &mut out),
+                        (_, Some(rows)) => movement::gather_rows(operands[0], rows, &mut out),
+                        (_, None) => compute(op, &operands, node.shape, &mut out)?,
                     }
                     Arc::new(out)
                 }
@@ -192,7 +193,7 @@ fn compute(op: &Op, operands: &[View], shape: Shape, out: &mut [f32]) -> Result<
             }
             out.copy_from_slice(&values);
         }
-        Op::Input | Op::IndexInput { .. } | Op::Constant(_) | Op::Load(_) => {
+        Op::Input | Op::IndexInput { .. } | Op::Constant(_) | Op::Load(_) | Op::PutRows => {
             unreachable!("{op:?} needs more than its operands' values")
         }
     }

@@ -12,6 +12,11 @@ pub fn gather_rows(x: View, rows: &[u32], out: &mut [f32]) {
     });
 }
 
+pub fn put_rows(x: View, rows: View, at: u32, out: &mut [f32]) {
+    out.copy_from_slice(x.values);
+    out[at as usize * x.shape.cols..][..rows.values.len()].copy_from_slice(rows.values);
+}
+
 /// The rows of `x` that computed numbers name.
 pub fn row_numbers(x: View, numbers: &[f32]) -> Vec<u32> {
     let row = |number: f32| if (0.0..x.shape.rows as f32).contains(&number) { number as u32 } else { NO_ROW };

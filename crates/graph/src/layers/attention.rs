@@ -71,7 +71,19 @@ impl MultiHeadAttention {
     }
 
     /// The layer's result for what its queries, keys and values are made from.
-    pub fn apply(self, g: &mut Graph, w: &Weights, [queries, keys, values]: [Tensor; 3]) -> Result<Tensor> {
+    pub fn apply(self, g: &mut Graph, w: &Weights, sources: [Tensor; 3]) -> Result<Tensor> {
+        self.apply_cached(g, w, sources, |_, new| Ok(new))
+    }
+
+    /// Like [`MultiHeadAttention::apply`], but `cache` gets the new keys, already rotated, and the new values. It returns
+    /// those that the queries see, as [`Graph::update_rows`] gives them.
+    pub fn apply_cached(
+        self,
+        g: &mut Graph,
+        w: &Weights,
+        [queries, keys, values]: [Tensor; 3],
+        cache: impl FnOnce(&mut Graph, [Tensor; 2]) -> Result<[Tensor; 2]>,
+    ) -> Result<Tensor> {
         let (heads, kv_heads) = (self.options.heads, self.options.kv_heads);
         g.scope(w.path(), |g| {
             let splits =
@@ -92,6 +104,7 @@ impl MultiHeadAttention {
                 table.map_or(Ok(x), |table| g.rope(x, table))
             };
             let (q, k, v) = (project(0, queries)?, project(1, keys)?, project(2, values)?);
+            let [k, v] = cache(g, [k, v])?;
             let mut options = self.options;
             if let Some((grid, [rows, columns])) = self.relative_bias {
                 let by_row = parameter(g, w, rows, &[(2 * grid.height).saturating_sub(1), head_size])?;

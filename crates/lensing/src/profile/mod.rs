@@ -9,7 +9,9 @@ use std::ops::RangeInclusive;
 
 use lensing_emulator::activity::Log;
 use lensing_emulator::{BOARDS, chip};
-use lensing_graph::{Backend, Capture, Graph, PlannedOp, Stages, TimedRun, WithHostFunctions};
+use lensing_graph::{
+    Backend, Capture, CheckedInputs, Graph, Input, PlannedOp, Signature, Stages, TimedRun, WithHostFunctions,
+};
 use lensing_ops::Tensix;
 use lensing_runtime::card::Host;
 use lensing_runtime::{Driver, Layout};
@@ -131,6 +133,15 @@ impl Profiler {
 
     /// Captures `graph` and times one run of it on inputs of zeros. Host functions do not run, and count for nothing.
     pub fn profile(&mut self, name: &str, graph: &Graph) -> Result<Profile> {
+        self.time(name, graph, None)
+    }
+
+    /// Like [`Profiler::profile`], but on `inputs`. They matter where a mask that is an input hides the last keys.
+    pub fn profile_on(&mut self, name: &str, graph: &Graph, inputs: &[Input<'_>]) -> Result<Profile> {
+        self.time(name, graph, Some(Signature::new(graph, Stages::Skip)?.check(inputs)?))
+    }
+
+    fn time(&mut self, name: &str, graph: &Graph, inputs: Option<CheckedInputs>) -> Result<Profile> {
         let Self { emulator, options, log, card, only, listener, captures } = self;
         let is_selected = |op: &PlannedOp| {
             let path = format!(".{}.", op.layer);
@@ -139,7 +150,7 @@ impl Profiler {
         let mut time = |backend: &dyn Backend, step: String| -> Result<(TimedRun, String)> {
             listener(&step, 0.0);
             let mut capture = backend.capture(graph, Stages::Skip)?;
-            let timed = (capture.time(&is_selected, &mut |share| listener(&step, share))?, capture.plan().hash);
+            let timed = (capture.time(inputs, &is_selected, &mut |share| listener(&step, share))?, capture.plan().hash);
             captures.push(capture);
             Ok(timed)
         };

@@ -91,6 +91,7 @@ impl Lowering<'_, '_> {
             Bias::RowAndColumn(grid) => {
                 (Some(self.grid_bias(bias, grid, queries, heads, form.scale)?), causal.map(|table| (table, 1)))
             }
+            Bias::Mask => return Err(self.program.unsupported("a mask for each query has no kernel".into())),
             Bias::None | Bias::Table => {
                 let pad = |&table: &Tensor| self.pad(table, Runs::of(table.rows(), heads), Runs::of(keys.length, 1));
                 let given = bias.first().map(pad).transpose()?;

@@ -113,6 +113,7 @@ impl Lowering<'_, '_> {
             Op::Attention(attention) => Lowered::Stored(self.attention(node, *attention)?),
             Op::GatherRows(rows) => self.gather_rows(node, rows.clone())?,
             Op::TakeRows => Lowered::Stored(self.take_rows(node)?),
+            Op::PutRows => return Err(self.program.unsupported("put_rows has no kernel".into())),
             Op::GatherElements(elements) => self.gather_elements(node, elements.clone())?,
             Op::TopK { indices } => {
                 let x = self.operand(node, 0)?;
