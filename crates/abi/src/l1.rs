@@ -7,7 +7,7 @@ use lensing_blackhole::memory_map::{self, Core};
 use crate::command::COMMAND_BYTES;
 
 /// Room for each core's firmware and kernels, in the order of [`Core::ALL`].
-const IMAGE_KIB: [u32; 5] = [32, 24, 24, 28, 48];
+const IMAGE_KIB: [u32; 5] = [44, 40, 24, 16, 32];
 
 /// Where a core's image lies. The core starts at its first byte.
 pub const fn image(core: Core) -> Range<u32> {
