@@ -8,6 +8,9 @@ shared! {
     /// Room for a kernel's arguments.
     pub const ARGUMENT_WORDS: u32 = COMMAND_BYTES / 4 - 2;
 
+    /// In L1, added to [`Command::kernel`] for the last command of a replay.
+    pub const ENDS_REPLAY: u32 = 1 << 31;
+
     /// One page of a command buffer.
     pub struct Command {
         /// Which kernel to run.

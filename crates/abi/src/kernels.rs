@@ -9,12 +9,14 @@ pub mod matmul;
 pub mod norm;
 pub mod relay;
 pub mod shuffle;
+pub mod splice;
 pub mod steps;
+pub mod thin;
 pub mod tiles;
 pub mod top_k;
 
 kernels! {
-    modules: [tiles, steps, gather, relay, matmul, attention, norm, map, shuffle, index, top_k, custom];
+    modules: [tiles, steps, gather, relay, matmul, attention, norm, map, shuffle, index, top_k, custom, thin, splice];
     relay: RelayArgs,
     matmul: MatmulArgs,
     attention: AttentionArgs,
@@ -25,4 +27,6 @@ kernels! {
     index: IndexArgs,
     top_k: TopKArgs,
     custom: CustomArgs,
+    thin: ThinArgs,
+    splice: SpliceArgs,
 }

@@ -128,5 +128,9 @@ shared! {
         pub replies: [Signal; 2],
         /// Each core's progress.
         pub cores: [CoreStatus; CORES as usize],
+        /// Counts the pages that the running stream of weights has brought.
+        pub pages_landed: Signal,
+        /// Counts those that the tile is done with.
+        pub pages_used: Signal,
     }
 }

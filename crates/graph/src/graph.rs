@@ -151,6 +151,16 @@ impl Graph {
         live
     }
 
+    /// For each node, how many operands, results, stages and stores it is.
+    #[doc(hidden)]
+    pub fn reader_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.nodes().len()];
+        let operands = self.nodes().iter().flat_map(|node| node.inputs.iter().copied());
+        let ends = self.results(Stages::Keep).map(|(_, x)| x).chain(self.stores().iter().map(|&(_, x)| x));
+        operands.chain(ends).for_each(|x| counts[x.index()] += 1);
+        counts
+    }
+
     /// Adds a node whose operands are all values of this graph, but for the indices that choose rows.
     pub(crate) fn add_node(&mut self, op: Op, inputs: Vec<Tensor>, shape: Shape) -> Result<Tensor> {
         for (place, x) in inputs.iter().enumerate() {
@@ -164,6 +174,14 @@ impl Graph {
         }
         self.require(shape.elements() > 0, || format!("the result {shape} is empty"))?;
         Ok(self.push(op, inputs, shape))
+    }
+
+    /// Like [`Graph::add_node`], but also for an input: a node of another graph that is being copied.
+    pub(crate) fn add_copy(&mut self, op: Op, inputs: Vec<Tensor>, shape: Shape) -> Result<Tensor> {
+        match op {
+            Op::Input | Op::IndexInput { .. } => Ok(self.push_input(op, shape)),
+            _ => self.add_node(op, inputs, shape),
+        }
     }
 
     /// Has the next nodes built in the scope of `node`, and at its accuracy.

@@ -1,9 +1,10 @@
 //! Tensors that outlive a graph: constants and states. Backends key their storage by these handles' ids.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use crate::{Origin, Shape};
 
@@ -22,7 +23,8 @@ impl Identity {
 
 struct Recipe {
     identity: Identity,
-    produce: Box<dyn Fn() -> Vec<f32> + Send + Sync>,
+    produce: Arc<dyn Fn() -> Vec<f32> + Send + Sync>,
+    variants: Mutex<HashMap<String, Constant>>,
 }
 
 /// Weights or a table. Clones are the same constant, which a backend stores once for all its captures.
@@ -37,7 +39,24 @@ impl Constant {
 
     /// A constant whose values are made only when a backend asks, so that a model is never in memory all at once.
     pub fn lazy(name: impl Into<String>, shape: Shape, produce: impl Fn() -> Vec<f32> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Recipe { identity: Identity::new(name.into(), shape), produce: Box::new(produce) }), None)
+        let (identity, produce) = (Identity::new(name.into(), shape), Arc::new(produce));
+        Self(Arc::new(Recipe { identity, produce, variants: Mutex::default() }), None)
+    }
+
+    /// Its values as `change` turns them into `shape`. Asking again for the same `recipe` gives the same constant, which
+    /// lasts as long as this one.
+    pub(crate) fn variant(
+        &self,
+        recipe: String,
+        shape: Shape,
+        change: impl Fn(Vec<f32>) -> Vec<f32> + Send + Sync + 'static,
+    ) -> Self {
+        let mut variants = self.0.variants.lock().unwrap_or_else(PoisonError::into_inner);
+        // To hold the constant itself would keep both alive for ever.
+        let produce = self.0.produce.clone();
+        let make =
+            |recipe: &String| Self::lazy(self.name(), shape, move || change(produce())).derived_from(recipe, &[self]);
+        variants.entry(recipe).or_insert_with_key(make).clone()
     }
 
     /// States that its values follow from those of `sources` and from `recipe` alone, given lensing's code.

@@ -28,6 +28,7 @@ mod error;
 mod functions;
 mod graph;
 mod handle;
+mod heads;
 mod host;
 pub mod layers;
 mod matrix;

@@ -78,11 +78,7 @@ impl Padder<'_> {
                 inputs.push(self.key_mask);
             }
         }
-        let copy = match op {
-            Op::Input => self.g.input(shape),
-            Op::IndexInput { limit } => self.g.index_input(shape.rows, limit),
-            _ => self.g.add_node(op, inputs, shape)?,
-        };
+        let copy = self.g.add_copy(op, inputs, shape)?;
         self.copies.insert((index, row_operands.is_some()), copy);
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! A graph as one command buffer, with the buffers through which the host feeds and reads it.
 
+use std::collections::HashMap;
+
 use lensing_blackhole::format::{TILE_SIDE, TILE_VALUES};
 use lensing_graph::{Capture, CheckedInputs, Graph, Progress, Selection, Signature, Stages, TimedRun};
 use lensing_runtime::{Buffer, CommandBuffer};
@@ -11,7 +13,9 @@ use crate::plan::Plan;
 use crate::program::{Program, Value, index_pages};
 use crate::report::report;
 use crate::roofline::Work;
-use crate::tiles::{pack, unpack, used_values};
+use crate::slots::Slot;
+use crate::stream::Stream;
+use crate::tiles::{Used, pack, unpack};
 use crate::{Tensix, spreads};
 
 pub struct TensixCapture {
@@ -21,6 +25,7 @@ pub struct TensixCapture {
     /// It owns all the memory that the commands name.
     plan: Plan,
     commands: lensing_runtime::Capture,
+    slots: Vec<Slot>,
     report: lensing_graph::Plan,
     /// For each launch.
     work: Vec<Work>,
@@ -35,6 +40,8 @@ fn hash(commands: &lensing_runtime::Capture) -> String {
 impl TensixCapture {
     pub fn new(backend: &Tensix, graph: &Graph, stages: Stages) -> lensing_graph::Result<Self> {
         let signature = Signature::new(graph, stages)?;
+        let with_heads = graph.with_padded_heads(TILE_SIDE)?;
+        let graph = with_heads.as_ref().unwrap_or(graph);
         let padded = graph.with_padded_windows(TILE_SIDE)?;
         let graph = padded.as_ref().unwrap_or(graph);
         let (device, mut resident) = (&backend.device, backend.lock());
@@ -48,8 +55,11 @@ impl TensixCapture {
             storage: Vec::new(),
             launches: Vec::new(),
             copies: Default::default(),
+            stream: Stream::for_graph(graph),
+            slots: Vec::new(),
         };
         let ends = lower(&mut program, graph, stages)?;
+        program.close_stream()?;
         spreads::hand_on(&mut program);
         let mut plan = Plan::new(&program, device.dram_banks() as usize)?;
         // Reading a buffer passes through L1, so those guards are checked first.
@@ -60,14 +70,24 @@ impl TensixCapture {
         let (mut report, padding) = (report(&program, &plan), program.padding());
         report.hash = hash(&commands);
         let work = program.launches.iter().map(|launch| Work::of(launch, &program, &plan)).collect();
-        Ok(Self { backend: backend.clone(), signature, ends, plan, commands, report, work, padding })
+        Ok(Self {
+            backend: backend.clone(),
+            signature,
+            ends,
+            plan,
+            commands,
+            slots: program.slots,
+            report,
+            work,
+            padding,
+        })
     }
 
     fn buffer(&self, value: Value) -> &Buffer {
         self.plan.buffers[value.id].as_ref().expect("a graph's ends have buffers of their own")
     }
 
-    fn upload<'a>(&self, values: impl Fn(usize) -> &'a [f32], indices: impl Fn(usize) -> &'a [u32]) -> Result<()> {
+    fn upload<'a>(&mut self, values: impl Fn(usize) -> &'a [f32], indices: impl Fn(usize) -> &'a [u32]) -> Result<()> {
         for (place, feed) in self.ends.inputs.iter().enumerate() {
             let (value, bytes) = match *feed {
                 Feed::Unused => continue,
@@ -79,11 +99,16 @@ impl TensixCapture {
             };
             self.backend.device.write(self.buffer(value), &bytes)?;
         }
-        Ok(())
+        let mut known = HashMap::new();
+        let words = self.slots.iter().map(|&Slot { launch, offset, value }| {
+            (launch, offset, *known.entry(value).or_insert_with(|| value.read(&values, &indices)))
+        });
+        Ok(self.backend.device.patch(&mut self.commands, words)?)
     }
 
-    fn replay(&self, inputs: CheckedInputs, progress: Progress) -> Result<Vec<Vec<f32>>> {
-        let (device, mut resident) = (&self.backend.device, self.backend.lock());
+    fn replay(&mut self, inputs: CheckedInputs, progress: Progress) -> Result<Vec<Vec<f32>>> {
+        let backend = self.backend.clone();
+        let (device, mut resident) = (&backend.device, backend.lock());
         if let Some(state) = self.ends.loads.iter().find(|state| !resident.is_filled(state)) {
             return Err(Error::EmptyState(format!("{state:?}")));
         }
@@ -100,20 +125,22 @@ impl TensixCapture {
     fn download(&self) -> Result<Vec<Vec<f32>>> {
         let device = &self.backend.device;
         let read = |&value: &Value| {
-            let used = used_values(value.shape) * value.tile_bytes() / TILE_VALUES;
-            Ok(unpack(value.shape, value.format, &device.read_page_starts(self.buffer(value), used as u32)?))
+            let Used { parts, values } = Used::of(value.shape);
+            let kept = values * value.tile_bytes() / TILE_VALUES;
+            Ok(unpack(value.shape, value.format, &device.read_starts(self.buffer(value), parts as u32, kept as u32)?))
         };
         self.ends.results.iter().map(read).collect()
     }
 
     /// Inputs and results cross the bus only if every op is selected.
     fn timed_replay(
-        &self,
+        &mut self,
         inputs: Option<CheckedInputs>,
         selection: Selection,
         progress: Progress,
     ) -> Result<TimedRun> {
-        let (device, mut resident) = (&self.backend.device, self.backend.lock());
+        let backend = self.backend.clone();
+        let (device, mut resident) = (&backend.device, backend.lock());
         let selected: Vec<bool> = self.report.ops.iter().map(selection).collect();
         let mut run = TimedRun::default();
         if !selected.contains(&true) {

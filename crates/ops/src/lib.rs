@@ -18,7 +18,9 @@ mod program;
 mod report;
 mod resident;
 mod roofline;
+mod slots;
 mod spreads;
+mod stream;
 mod tiles;
 
 use std::path::PathBuf;

@@ -82,7 +82,7 @@ fn lifetimes(program: &Program) -> Vec<(usize, Range<usize>)> {
 
 impl Plan {
     pub fn new(program: &Program, banks: usize) -> Result<Self> {
-        let places = Places(vec![Tensor::default(); program.storage.len()]);
+        let places = Places { tensors: vec![Tensor::default(); program.storage.len()], stream: Default::default() };
         let l1_in_use = vec![0; program.launches.len()];
         let mut plan = Self { places, buffers: Vec::new(), workspace: None, guards: Vec::new(), l1_in_use };
         plan.place_buffers(program, banks)?;
@@ -91,7 +91,7 @@ impl Plan {
     }
 
     fn place_buffers(&mut self, program: &Program, banks: usize) -> Result<()> {
-        for (storage, place) in program.storage.iter().zip(&mut self.places.0) {
+        for (storage, place) in program.storage.iter().zip(&mut self.places.tensors) {
             let buffer = match &storage.home {
                 Home::Planned => None,
                 Home::Resident(buffer) => Some(buffer.clone()),
@@ -121,18 +121,23 @@ impl Plan {
         };
         let (mut l1, mut dram, mut spilled) = (Arena::default(), Arena::default(), Vec::new());
         let whole_run = 0..program.launches.len();
+        let most_scratch = scratch_during(whole_run.clone());
+        let reserved = |launches| match &program.stream {
+            Some(stream) => most_scratch + stream.least_bytes(),
+            None => scratch_during(launches),
+        };
         if guarded {
-            let region = Guarded::L1(ARENA_START as usize + scratch_during(whole_run.clone()));
+            let region = Guarded::L1(ARENA_START as usize + most_scratch);
             self.guards.push(Guard { after: "its scratch memory".into(), region });
         }
         for (id, needed) in lifetimes(program) {
             // A guard must stay untouched to the end of the run.
             let (storage, held) = (&program.storage[id], if guarded { whole_run.clone() } else { needed.clone() });
             let bytes = storage.bytes_in_l1(program.grid);
-            let room = if program.options.spilled { 0 } else { ARENA_BYTES - scratch_during(held.clone()) - margin };
+            let room = if program.options.spilled { 0 } else { ARENA_BYTES - reserved(held.clone()) - margin };
             if let Some(depth) = l1.take(bytes + margin, held.clone(), room) {
                 let address = ARENA_END as usize - depth - margin - bytes;
-                self.places.0[id] = describe(storage, address, true, tiles);
+                self.places.tensors[id] = describe(storage, address, true, tiles);
                 self.l1_in_use[needed].iter_mut().for_each(|used| *used += bytes);
                 let region = Guarded::L1(address + bytes);
                 self.guards.extend(guarded.then(|| Guard { after: storage.label.clone(), region }));
@@ -140,6 +145,10 @@ impl Plan {
                 let offset = dram.take(storage.bytes_in_each(banks) + margin, held, usize::MAX);
                 spilled.push((id, offset.expect("the workspace has no bound yet")));
             }
+        }
+        if let Some(stream) = &program.stream {
+            let free = ARENA_START as usize + most_scratch + margin..ARENA_END as usize - l1.high_water();
+            self.places.stream = stream.place(&self.places, free);
         }
         let Some(largest) = spilled.iter().map(|&(id, _)| &program.storage[id]).max_by_key(|s| s.bytes_in_each(banks))
         else {
@@ -149,7 +158,7 @@ impl Plan {
         let workspace = program.resident.allocate(&what, dram.high_water(), banks)?;
         for (id, offset) in spilled {
             let storage = &program.storage[id];
-            self.places.0[id] = describe(storage, workspace.address() as usize + offset, false, banks);
+            self.places.tensors[id] = describe(storage, workspace.address() as usize + offset, false, banks);
             let region = Guarded::EachPage(workspace.clone(), offset + storage.bytes_in_each(banks));
             self.guards.extend(guarded.then(|| Guard { after: storage.label.clone(), region }));
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use lensing_abi::Kernel;
-use lensing_abi::kernels::{INDEX_PAGE_BYTES, NO_INDEX, Tensor};
+use lensing_abi::kernels::{INDEX_PAGE_BYTES, NO_INDEX, Tensor, WeightStream};
 use lensing_abi::l1::{ARENA_END, ARENA_START};
 use lensing_blackhole::format::{Format, TILE_SIDE};
 use lensing_blackhole::grid::Grid;
@@ -14,6 +14,8 @@ use lensing_runtime::{Buffer, Capabilities, CommandBuffer};
 use crate::Options;
 use crate::error::{Error, Result};
 use crate::resident::{Packing, Resident};
+use crate::slots::Slot;
+use crate::stream::Stream;
 use crate::tiles::{pack, tiles};
 
 /// The L1 that a kernel's scratch memory and the tensors share on each tile.
@@ -93,11 +95,14 @@ impl Storage {
 }
 
 /// The descriptor of every value, once the plan is made.
-pub struct Places(pub Vec<Tensor>);
+pub struct Places {
+    pub tensors: Vec<Tensor>,
+    pub stream: WeightStream,
+}
 
 impl Places {
     pub fn of(&self, value: impl Into<Option<Value>>) -> Tensor {
-        value.into().map_or_else(Tensor::default, |value| self.0[value.id])
+        value.into().map_or_else(Tensor::default, |value| self.tensors[value.id])
     }
 }
 
@@ -114,6 +119,8 @@ pub struct Summary {
     pub phase_macs: usize,
     /// Whether it reads only as much of an operand as it writes.
     pub picks: bool,
+    /// Whether a run's inputs may spare it most of its work.
+    pub stops_early: bool,
     /// Whether it moves less if its result is spread like its operands of the same size.
     pub prefers_one_spread: bool,
 }
@@ -149,6 +156,8 @@ pub struct Program<'a> {
     pub launches: Vec<Launch>,
     /// Constants that have a copy in L1, by their address in DRAM.
     pub copies: HashMap<u32, Value>,
+    pub stream: Option<Stream>,
+    pub slots: Vec<Slot>,
 }
 
 impl Program<'_> {
@@ -165,6 +174,9 @@ impl Program<'_> {
         let storage = values.into_iter().map(|value| &self.storage[value.id]);
         let planned = storage.filter(|storage| matches!(storage.home, Home::Planned));
         let tensors: usize = planned.map(|storage| storage.bytes_in_each(workers(self.grid).tiles() as usize)).sum();
+        if self.stream.is_some() {
+            return LEAST;
+        }
         ARENA_BYTES.saturating_sub(tensors + OTHERS).clamp(LEAST, MOST)
     }
 

@@ -16,6 +16,7 @@ pub const LINK_BYTES_PER_CYCLE: f64 = 64.0;
 pub const BANK_BYTES_PER_SECOND: f64 = 64e9;
 
 /// What a launch cannot do without, if it moves each operand once.
+#[derive(Default)]
 pub struct Work {
     macs: usize,
     phase_macs: usize,
@@ -33,10 +34,13 @@ impl Work {
         operands.sort_unstable();
         operands.dedup();
         let moved = operands.iter().map(|&id| (id, read(id))).chain([(launch.out.id, written)]);
+        if launch.summary.stops_early {
+            return Self::default();
+        }
         Self {
             macs: launch.summary.macs,
             phase_macs: launch.summary.phase_macs,
-            dram_bytes: moved.filter(|&(id, _)| plan.places.0[id].in_l1 == 0).map(|(_, bytes)| bytes).sum(),
+            dram_bytes: moved.filter(|&(id, _)| plan.places.tensors[id].in_l1 == 0).map(|(_, bytes)| bytes).sum(),
             noc_bytes: operands.iter().map(|&id| read(id)).sum::<usize>().max(written),
         }
     }

@@ -65,19 +65,33 @@ pub fn pack(shape: Shape, format: Format, padding: f32, element: impl Fn(usize, 
     bytes
 }
 
-/// How many values at the start of each tile are enough to hold all of a matrix.
-pub fn used_values(shape: Shape) -> usize {
-    if shape.cols <= FACE_SIDE { TILE_VALUES / 2 } else { TILE_VALUES }
+/// What is enough of each tile to hold all of a matrix: so many values at the start of each of its equal parts.
+pub struct Used {
+    pub parts: usize,
+    pub values: usize,
 }
 
-/// The row-major values of a bf16 or fp32 matrix, from the [`used_values`] of each tile.
+impl Used {
+    pub fn of(shape: Shape) -> Self {
+        // Two rows of a strip are the least that DRAM sends.
+        let strip = shape.rows.next_multiple_of(2).min(TILE_SIDE) * FACE_SIDE;
+        match shape {
+            Shape { cols: ..=FACE_SIDE, .. } => Self { parts: 1, values: strip },
+            Shape { rows: ..=FACE_SIDE, .. } => Self { parts: TILE_SIDE / FACE_SIDE, values: strip },
+            _ => Self { parts: 1, values: TILE_VALUES },
+        }
+    }
+}
+
+/// The row-major values of a bf16 or fp32 matrix, from what is [`Used`] of each tile.
 pub fn unpack(shape: Shape, format: Format, bytes: &[u8]) -> Vec<f32> {
-    let used = used_values(shape);
+    let used = Used::of(shape);
+    let part = TILE_VALUES / used.parts;
     let mut values = vec![0.0; shape.elements()];
     values.par_chunks_mut(shape.cols).enumerate().with_min_len(TILE_SIDE).for_each(|(row, values)| {
         for (col, value) in values.iter_mut().enumerate() {
             let stored = storage_index(shape, row, col);
-            let index = stored / TILE_VALUES * used + stored % TILE_VALUES;
+            let index = stored / part * used.values + stored % part;
             *value = match format {
                 Format::Bf16 => bf16_to_f32(u16::from_le_bytes(bytes.as_chunks().0[index])),
                 _ => f32::from_le_bytes(bytes.as_chunks().0[index]),

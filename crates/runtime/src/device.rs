@@ -121,19 +121,21 @@ impl Device {
         Ok(bytes)
     }
 
-    /// Fetches the first `kept` bytes of each page, which are a multiple of 64 and no more than a packet.
-    pub fn read_page_starts(&self, buffer: &Buffer, kept: u32) -> Result<Vec<u8>> {
+    /// Fetches the first `kept` bytes of each of the `parts` equal parts of each page. They are a multiple of 64 and no
+    /// more than a packet.
+    pub fn read_starts(&self, buffer: &Buffer, parts: u32, kept: u32) -> Result<Vec<u8>> {
         self.0.dram.check_owns(buffer)?;
-        let (banks, stride) = (self.dram_banks(), buffer.page_bytes());
-        if !(1..=stride.min(MAX_BYTES)).contains(&kept) || !kept.is_multiple_of(DRAM_ALIGNMENT) {
-            return Err(Error::Misuse(format!("{kept} bytes cannot be fetched from each page of {stride}")));
+        let (banks, stride) = (self.dram_banks(), buffer.page_bytes() / parts);
+        if !(1..=stride.min(MAX_BYTES)).contains(&kept) || !(kept | stride).is_multiple_of(DRAM_ALIGNMENT) {
+            return Err(Error::Misuse(format!("{kept} bytes cannot be fetched from each part of {stride}")));
         }
+        let kept = parts * kept;
         let (rounds, most) = (buffer.pages().div_ceil(banks), DOWNLOAD_BYTES / banks / kept);
         let (mut bytes, mut runs, mut firmware) = (Vec::new(), Vec::new(), self.firmware());
         for first in (0..rounds).step_by(most as usize) {
             let count = most.min(rounds - first);
             runs.resize((banks * count * kept) as usize, 0);
-            firmware.download(buffer.address() + first * stride, count, stride, &mut runs)?;
+            firmware.download(buffer.address() + first * buffer.page_bytes(), count * parts, stride, &mut runs)?;
             for page in 0..banks * count {
                 bytes.extend_from_slice(
                     &runs[((page % banks * count + page / banks) * kept) as usize..][..kept as usize],
@@ -163,6 +165,16 @@ impl Device {
         let pages = self.allocate(COMMAND_BYTES, commands.commands.len() as u32)?;
         self.write(&pages, bytemuck::cast_slice(&commands.commands))?;
         Ok(Capture { source: commands, pages })
+    }
+
+    /// Changes words of a capture. Each comes with the place of its command, and its offset in the arguments.
+    pub fn patch(&self, capture: &mut Capture, words: impl IntoIterator<Item = (usize, usize, u32)>) -> Result<()> {
+        let mut changed = false;
+        for (command, offset, word) in words {
+            let slot = &mut capture.source.commands[command].arguments[offset / size_of::<u32>()];
+            changed |= std::mem::replace(slot, word) != word;
+        }
+        if changed { self.write(&capture.pages, capture.bytes()) } else { Ok(()) }
     }
 
     /// Runs a capture to its end, and gives the device's time that this took.

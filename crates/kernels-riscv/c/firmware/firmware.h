@@ -1,7 +1,7 @@
 // What the firmware's own files share.
 #pragma once
 
-#include "firmware/noc.h"
+#include "firmware/stream.h"
 
 #define identity_in_l1 ((const identity_t *)IDENTITY)
 
@@ -11,6 +11,9 @@ static inline command_t *command_of(uint32_t epoch) { return (command_t *)comman
 
 // Like wait_until, but with no note: waiting for work or for other tiles is not where a hang starts.
 static inline void idle_until(const volatile uint32_t *counter, uint32_t value) {
+#if CORE_B
+    if (stream_is_running) return stream_until(counter, value);
+#endif
     while (!has_reached((uint32_t)counter, value)) {}
     compiler_barrier();
 }

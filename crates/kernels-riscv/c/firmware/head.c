@@ -53,6 +53,7 @@ static void replay(const job_t *job) {
     noc_wait_reads();
     for (uint32_t next = 1; next <= job->count; next++) {
         epoch++;
+        if (next == job->count) command_of(epoch)->kernel |= ENDS_REPLAY;
         start_column();
 
         if (next < job->count) fetch_command(job, next, command_slot(epoch + 1));
@@ -70,8 +71,8 @@ static void ring_other_heads(void) {
     for (uint32_t col = 1; col < self.cols; col++) noc_increment(tile_nodes[col], (uint32_t)&mailbox.doorbell);
 }
 
-// Starts a write to the host buffer, which does not cross a multiple of 4 GiB. An orphan sends nothing: the memory is no
-// longer ours.
+// Starts a write to the host buffer, which does not cross a multiple of 4 GiB. An orphan sends nothing: the memory is
+// no longer ours.
 static void write_to_host(uint32_t offset, uint32_t local, uint32_t bytes) {
     for (uint32_t done = 0; done < bytes; done += NIU_MAX_BYTES) {
         noc_claim(WRITER);

@@ -44,10 +44,12 @@ void run_command(uint32_t epoch) {
 #endif
     const command_t *command = command_of(epoch);
     sync_set = sync_set_of(epoch);
-    kernels[command->kernel](command->arguments);
+    const uint32_t kernel = command->kernel;
+    kernels[kernel & ~ENDS_REPLAY](command->arguments);
     finish(epoch);
 #if CORE_B
     for (uint32_t core = 1; core < CORES; core++) idle_until(&mailbox.cores[core].finished, epoch);
+    if (kernel & ENDS_REPLAY) stream_stop();
 #endif
 }
 

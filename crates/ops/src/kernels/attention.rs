@@ -1,6 +1,7 @@
 //! Streaming attention, on operands whose heads and windows each start a tile.
 
 use std::f32::consts::LOG2_E;
+use std::mem::offset_of;
 
 use lensing_abi::kernels::{
     AttentionArgs, AttentionSplit, BF16_TILE_BYTES, DST_SLOTS, FP32_TILE_BYTES, KEY_CHUNK, SCORE_PHASES, STATISTICS,
@@ -13,6 +14,7 @@ use super::Scratch;
 use crate::error::Result;
 use crate::precision::{Fidelity, RIGHT_GAIN};
 use crate::program::{Program, Spread, Value};
+use crate::slots::Given;
 use crate::tiles::ragged;
 
 /// A longer run of keys would save little more.
@@ -34,6 +36,8 @@ pub struct Attention {
     pub windows: usize,
     /// Keys in a window, without padding.
     pub keys: usize,
+    /// Of those, the tiles that a run needs, if not all.
+    pub seen_key_tiles: Option<Given>,
     /// The factor on the sum of products, mask and table.
     pub scale: f32,
     /// For the product with the values.
@@ -119,7 +123,8 @@ impl Attention {
         let values = [q, k, v, ones].map(Some).into_iter().chain([query_bias, key_places, key_mask, table]);
         let detail = format!("{heads} heads, {windows} x {keys} keys");
         let macs = q.shape.elements() * keys;
-        let summary = scratch.summary(detail).multiplying(macs, SCORE_PHASES).multiplying(macs, args.value_phases);
+        let mut summary = scratch.summary(detail).multiplying(macs, SCORE_PHASES).multiplying(macs, args.value_phases);
+        summary.stops_early = self.seen_key_tiles.is_some();
         program.launch(values, out, summary, move |places| AttentionArgs {
             q: places.of(q),
             k: places.of(k),
@@ -132,6 +137,9 @@ impl Attention {
             out: places.of(out),
             ..args
         });
+        self.seen_key_tiles
+            .into_iter()
+            .for_each(|seen| program.patch(offset_of!(AttentionArgs, split.key_tiles), seen));
         Ok(out)
     }
 }

@@ -54,8 +54,8 @@ pub struct Product {
     pub phases: u32,
     /// With its row repeated to fill a tile.
     pub bias: Option<Value>,
-    side: Option<Value>,
-    adds_side: bool,
+    pub(super) side: Option<Value>,
+    pub(super) adds_side: bool,
     pub steps: Vec<Step>,
 }
 
@@ -81,6 +81,9 @@ impl Product {
     }
 
     pub fn emit(self, program: &mut Program, format: Format) -> Result<Value> {
+        if let Some(out) = self.emit_thin(program, format) {
+            return Ok(out);
+        }
         let Self { shape, left, indices, right, phases, bias, side, adds_side, steps } = self;
         let (right, transposed, ragged_depth) = match right {
             Right::Weights(value) => (value, false, 0),

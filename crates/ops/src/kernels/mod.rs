@@ -9,6 +9,8 @@ pub mod matmul;
 pub mod norm;
 pub mod ranking;
 pub mod shuffle;
+pub mod splice;
+mod thin;
 
 use lensing_abi::kernels::{MOST_STEPS, Operation, RingLayout, Step, Steps};
 use lensing_abi::l1::ARENA_START;

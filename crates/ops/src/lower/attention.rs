@@ -2,18 +2,19 @@
 
 use lensing_abi::kernels::{NO_INDEX, Operation};
 use lensing_blackhole::format::{Format, TILE_SIDE};
-use lensing_graph::{self as graph, Bias, Grid, MASKED, Node, Shape, Tensor};
+use lensing_graph::{self as graph, Bias, Grid, MASKED, Node, Op, Shape, Tensor};
 
 use super::Lowering;
 use crate::error::Result;
-use crate::kernels::affine;
 use crate::kernels::attention::Attention;
 use crate::kernels::gather::gather_rows;
 use crate::kernels::map::{Chain, convert};
 use crate::kernels::matmul::{Product, Right};
 use crate::kernels::shuffle::{Element, shuffle};
+use crate::kernels::{affine, unary};
 use crate::precision::{Fidelity, LEFT_GAIN, WHOLE_BF16_PHASES};
 use crate::program::Value;
+use crate::slots::Given;
 use crate::tiles::{padded, ragged};
 
 /// A mask in the kernel's terms, and the keys at the start of each window that need none.
@@ -91,7 +92,11 @@ impl Lowering<'_, '_> {
             Bias::RowAndColumn(grid) => {
                 (Some(self.grid_bias(bias, grid, queries, heads, form.scale)?), causal.map(|table| (table, 1)))
             }
-            Bias::Mask => return Err(self.program.unsupported("a mask for each query has no kernel".into())),
+            Bias::Mask => {
+                let mask = self.query_mask(bias[0], scale)?;
+                let both = |causal| Chain::of(mask).with(Operation::Add, causal).emit(self.program, Format::Bf16);
+                (None, Some((causal.map_or(mask, both), 1)))
+            }
             Bias::None | Bias::Table => {
                 let pad = |&table: &Tensor| self.pad(table, Runs::of(table.rows(), heads), Runs::of(keys.length, 1));
                 let given = bias.first().map(pad).transpose()?;
@@ -110,6 +115,7 @@ impl Lowering<'_, '_> {
             heads,
             windows,
             keys: keys.length,
+            seen_key_tiles: self.seen_key_tiles(node),
             scale,
             fidelity: Fidelity::of(self.program.options.precision, node.accuracy, Format::Bf16),
         };
@@ -204,6 +210,28 @@ impl Lowering<'_, '_> {
         };
         self.key_masks.insert(key, made);
         Ok(made)
+    }
+
+    /// A mask for each query in the kernel's terms. Layers that share a mask share this too.
+    fn query_mask(&mut self, mask: Tensor, scale: f32) -> Result<Value> {
+        if let Some(&known) = self.masks.get(&(mask, scale.to_bits())) {
+            return Ok(known);
+        }
+        let given = self.pad(mask, Runs::of(mask.rows(), 1), Runs::of(mask.cols(), 1))?;
+        let finite = Chain::of(given).then(unary(Operation::AtLeast, [MASKED, 0.0]));
+        let made = finite.then(affine(scale.recip(), 0.0)).emit(self.program, Format::Bf16);
+        self.masks.insert((mask, scale.to_bits()), made);
+        Ok(made)
+    }
+
+    /// How far an attention must read its keys and values, where each run's mask decides that.
+    pub(super) fn seen_key_tiles(&self, node: &Node) -> Option<Given> {
+        let Op::Attention(graph::Attention { windows: 1, key_mask: false, bias: Bias::Mask, .. }) = node.op else {
+            return None;
+        };
+        let (place, keys) = (self.input_place(node.inputs[3])?, node.inputs[1].rows());
+        // The kernel would take whichever tile comes last for the ragged one.
+        (ragged(keys) == 0).then_some(Given::SeenKeyTiles { place, keys })
     }
 
     fn mask_table(&mut self, shape: Shape, hides: impl Fn(usize, usize) -> bool + Sync) -> Result<Value> {

@@ -4,6 +4,7 @@
 //! are counted over the whole graph, stages included, so keeping the stages changes no fusion and thus no bit.
 
 mod attention;
+mod cache;
 mod elementwise;
 mod movement;
 mod norm;
@@ -60,7 +61,10 @@ struct Lowering<'a, 'p> {
     graph: &'a Graph,
     /// Empty for nodes that are dead, yet to come, or fused into their reader.
     lowered: Vec<Option<Lowered>>,
+    reader_counts: Vec<usize>,
     loads: Vec<State>,
+    /// By the caller's mask for each query, and the bits of the scale.
+    masks: HashMap<(Tensor, u32), Value>,
     /// By the caller's mask, the length of a window and the bits of the scale.
     key_masks: HashMap<(Option<Tensor>, usize, u32), attention::KeyMask>,
 }
@@ -69,22 +73,22 @@ fn layer(node: &Node) -> Arc<str> {
     if node.scope.is_empty() { "the graph".into() } else { node.scope.clone() }
 }
 
-fn reader_counts(graph: &Graph) -> Vec<usize> {
-    let mut counts = vec![0; graph.nodes().len()];
-    let operands = graph.nodes().iter().flat_map(|node| node.inputs.iter().copied());
-    let ends = graph.results(Stages::Keep).map(|(_, x)| x).chain(graph.stores().iter().map(|&(_, x)| x));
-    operands.chain(ends).for_each(|x| counts[x.index()] += 1);
-    counts
-}
-
 pub fn lower(program: &mut Program, graph: &Graph, stages: Stages) -> Result<Ends> {
-    let (live, readers) = (graph.live(stages), reader_counts(graph));
-    let mut lowering = Lowering { program, graph, lowered: Vec::new(), loads: Vec::new(), key_masks: HashMap::new() };
+    let live = graph.live(stages);
+    let mut lowering = Lowering {
+        program,
+        graph,
+        lowered: Vec::new(),
+        reader_counts: graph.reader_counts(),
+        loads: Vec::new(),
+        masks: HashMap::new(),
+        key_masks: HashMap::new(),
+    };
     for (index, node) in graph.nodes().iter().enumerate() {
         lowering.program.layer = layer(node);
-        let lowered = live[index].then(|| lowering.node(node)).transpose()?;
+        let lowered = live[index].then(|| lowering.node(index, node)).transpose()?;
         lowering.lowered.push(lowered);
-        if readers[index] > 1 {
+        if lowering.reader_counts[index] > 1 {
             lowering.settle(index)?;
         }
     }
@@ -95,7 +99,7 @@ pub fn lower(program: &mut Program, graph: &Graph, stages: Stages) -> Result<End
 }
 
 impl Lowering<'_, '_> {
-    fn node(&mut self, node: &Node) -> Result<Lowered> {
+    fn node(&mut self, index: usize, node: &Node) -> Result<Lowered> {
         let format = activation_format(node.accuracy);
         Ok(match &node.op {
             Op::Input => Lowered::Stored(self.program.value(node.shape, format, Home::Exposed)),
@@ -113,7 +117,7 @@ impl Lowering<'_, '_> {
             Op::Attention(attention) => Lowered::Stored(self.attention(node, *attention)?),
             Op::GatherRows(rows) => self.gather_rows(node, rows.clone())?,
             Op::TakeRows => Lowered::Stored(self.take_rows(node)?),
-            Op::PutRows => return Err(self.program.unsupported("put_rows has no kernel".into())),
+            Op::PutRows => Lowered::Stored(self.put_rows(index, node)?),
             Op::GatherElements(elements) => self.gather_elements(node, elements.clone())?,
             Op::TopK { indices } => {
                 let x = self.operand(node, 0)?;
@@ -175,7 +179,11 @@ impl Lowering<'_, '_> {
         let value = self.program.value(state.shape(), STATE_FORMAT, home);
         // Stores go straight to the state's buffer, perhaps before the old contents have had their last reader.
         let overwritten = self.graph.stores().iter().any(|(stored, _)| stored.id() == state.id());
-        Ok(if overwritten { Chain::of(value).emit(self.program, STATE_FORMAT) } else { value })
+        Ok(if overwritten && !self.updates_in_place(state) {
+            Chain::of(value).emit(self.program, STATE_FORMAT)
+        } else {
+            value
+        })
     }
 
     fn stores(&mut self) -> Result<Vec<State>> {
@@ -185,12 +193,15 @@ impl Lowering<'_, '_> {
             if stored.iter().any(|other| other.id() == state.id()) {
                 continue;
             }
+            stored.push(state.clone());
+            if self.updates_in_place(state) {
+                continue;
+            }
             let mut value = self.value(*x, STATE_FORMAT)?;
             if value.format != STATE_FORMAT || !matches!(self.program.storage[value.id].home, Home::Planned) {
                 value = Chain::of(value).emit(self.program, STATE_FORMAT);
             }
             self.program.storage[value.id].home = Home::Resident(self.program.resident.state(state)?);
-            stored.push(state.clone());
         }
         Ok(stored)
     }

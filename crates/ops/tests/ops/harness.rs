@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lensing_graph::{Accuracy, Backend, Constant, Cpu, Graph, Input, Matrix, Result, Shape, Stages, Tensor};
+use lensing_graph::{Accuracy, Backend, Capture, Constant, Cpu, Graph, Input, Matrix, Result, Shape, Stages, Tensor};
 use lensing_ops::{Options, Precision, Tensix};
 use lensing_runtime::Device;
 
@@ -41,6 +41,10 @@ fn to_bf16(value: f32) -> f32 {
 }
 
 impl Case {
+    pub fn new(in_l1: bool) -> Self {
+        Self { g: Graph::new(), rng: fastrand::Rng::with_seed(7), data: Vec::new(), in_l1 }
+    }
+
     /// Close to normal, with unit variance.
     pub fn noise(&mut self, count: usize) -> Vec<f32> {
         (0..count).map(|_| (0..3).map(|_| self.rng.f32() * 2.0 - 1.0).sum()).collect()
@@ -103,8 +107,12 @@ impl Case {
     }
 
     fn run(&self, backend: &dyn Backend) -> Result<Matrix> {
+        self.replay(&mut backend.capture(&self.g, Stages::Skip)?)
+    }
+
+    pub fn replay(&self, capture: &mut Box<dyn Capture>) -> Result<Matrix> {
         let inputs: Vec<_> = self.data.iter().map(Data::as_input).collect();
-        backend.capture(&self.g, Stages::Skip)?.run(&inputs, &mut |_| ())?.take("result")
+        capture.run(&inputs, &mut |_| ())?.take("result")
     }
 }
 
@@ -122,7 +130,7 @@ impl Bench {
     pub fn check(&self, name: impl std::fmt::Debug, tolerance: f32, build: impl Fn(&mut Case) -> Result<Tensor>) {
         for in_l1 in [false, true] {
             let what = format!("{name:?}, {:?}, in {}", self.precision, if in_l1 { "L1" } else { "DRAM" });
-            let mut case = Case { g: Graph::new(), rng: fastrand::Rng::with_seed(7), data: Vec::new(), in_l1 };
+            let mut case = Case::new(in_l1);
             let mut result = build(&mut case).unwrap();
             if in_l1 {
                 result = case.g.gather_rows(result, (0..result.rows() as u32).collect::<Arc<_>>()).unwrap();
@@ -141,7 +149,7 @@ fn root_mean_square(values: impl ExactSizeIterator<Item = f32>) -> f32 {
     (values.map(|value| f64::from(value).powi(2)).sum::<f64>() / count).sqrt() as f32
 }
 
-fn compare(what: &str, found: &Matrix, expected: &Matrix, tolerance: f32) {
+pub fn compare(what: &str, found: &Matrix, expected: &Matrix, tolerance: f32) {
     const OUTLIER: f32 = 10.0;
     assert_eq!(found.shape(), expected.shape(), "{what}");
     let pairs = || found.values().iter().zip(expected.values());

@@ -4,6 +4,7 @@
 
 mod attention;
 mod captures;
+mod decoding;
 mod elementwise;
 mod harness;
 mod movement;

@@ -29,6 +29,18 @@ fn linear_layers() {
     }
 }
 
+/// Beside a taller product, one of a few rows takes the usual kernel and not the stream of weights.
+#[test]
+fn a_few_rows_beside_many() {
+    for size in [[3, 1, 40], [32, 2100, 400]] {
+        Bench::new().check(size, EXACT, |case| {
+            let tall = linear(case, [33, 1, 1])?;
+            case.g.output("tall", tall);
+            linear(case, size)
+        });
+    }
+}
+
 #[test]
 fn a_product_of_many_blocks_and_slices() {
     Bench::new().check("with a residual", EXACT, |case| {

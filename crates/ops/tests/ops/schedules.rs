@@ -49,6 +49,25 @@ fn graph(ranked: bool) -> Result<Graph> {
     Ok(g)
 }
 
+/// A step of a decoder, whose weights are streamed.
+fn thin_graph() -> Result<Graph> {
+    let mut g = Graph::new();
+    let mut constant = |seed, rows, cols| {
+        let shape = Shape::new(rows, cols);
+        g.constant(&Constant::new("constant", shape, noise(seed, shape)))
+    };
+    let (bias, mixing) = (constant(1, 1, 128), constant(2, 128, 128));
+    let (up, down, mask) = (constant(3, 4096, 128), constant(4, 128, 4096), constant(5, 12, TOKENS.rows));
+    let (cache, at) = (g.input(TOKENS), g.index_input(1, 100));
+    let x = g.slice_rows(cache, 7, 12)?;
+    let keys = g.linear(x, mixing, Some(bias)).and_then(|new| g.put_rows(cache, new, at))?;
+    let attended = g.attention(x, keys, cache, AttentionOptions::heads(2).mask(mask))?;
+    let hidden = g.linear(attended, up, None).and_then(|hidden| g.silu(hidden))?;
+    let x = g.linear(hidden, down, Some(bias)).and_then(|narrowed| g.mul(narrowed, x))?;
+    g.output("x", x);
+    Ok(g)
+}
+
 /// The results, and the cycle of the last reading of a wall clock.
 fn run(graph: &Graph, precision: Precision, chip: chip::Options) -> (Outputs, u64) {
     let (driver, log) = lensing_emulator::open_logged("emulator", chip);
@@ -56,7 +75,8 @@ fn run(graph: &Graph, precision: Precision, chip: chip::Options) -> (Outputs, u6
         Tensix::new(Device::open(driver).unwrap(), Options { precision, guarded: true, ..Options::default() });
     let mut capture = backend.capture(graph, Stages::Skip).unwrap();
     log.take();
-    let outputs = capture.run(&[Input::Values(&noise(0, TOKENS))], &mut |_| ());
+    let inputs = [Input::Values(&noise(0, TOKENS)), Input::Indices(&[59])];
+    let outputs = capture.run(&inputs[..graph.inputs().len()], &mut |_| ());
     let outputs = outputs.unwrap_or_else(|error| panic!("schedule {}, {precision:?}: {error}", chip.schedule));
     let cycles: Vec<_> = log.take().iter().map(|sample| sample.cycle).collect();
     (outputs, cycles.iter().max().unwrap() - cycles.iter().min().unwrap())
@@ -64,9 +84,9 @@ fn run(graph: &Graph, precision: Precision, chip: chip::Options) -> (Outputs, u6
 
 fn assert_same_bits(grid: Grid, schedules: impl Iterator<Item = u64> + Clone) {
     schedules.clone().for_each(|schedule| assert_relays(grid, schedule));
-    let graph = graph(true).unwrap();
-    for precision in [Precision::Exact, Precision::Fast] {
-        let run = |schedule| run(&graph, precision, chip::Options { grid, schedule, ..chip::Options::default() });
+    let graphs = [graph(true).unwrap(), thin_graph().unwrap()];
+    for (graph, precision) in graphs.iter().flat_map(|graph| [(graph, Precision::Exact), (graph, Precision::Fast)]) {
+        let run = |schedule| run(graph, precision, chip::Options { grid, schedule, ..chip::Options::default() });
         let (expected, cycles) = run(0);
         for schedule in schedules.clone() {
             let (found, delayed) = run(schedule);
@@ -88,11 +108,12 @@ fn assert_relays(grid: Grid, schedule: u64) {
 }
 
 #[test]
-fn the_graph_has_every_kernel_that_a_graph_of_ours_can() {
+fn the_graphs_have_every_kernel_that_a_graph_of_ours_can() {
     let backend = Tensix::new(crate::harness::open_device(), Options::default());
-    let plan = backend.capture(&graph(true).unwrap(), Stages::Skip).unwrap().plan();
+    let plans = [graph(true), thin_graph()].map(|g| backend.capture(&g.unwrap(), Stages::Skip).unwrap().plan());
     let names = lensing_abi::kernels::KERNELS.iter().map(|kernel| kernel.name);
-    let mut missing: Vec<_> = names.filter(|name| plan.ops.iter().all(|op| op.kernel != *name)).collect();
+    let mut missing: Vec<_> =
+        names.filter(|name| plans.iter().flat_map(|plan| &plan.ops).all(|op| op.kernel != *name)).collect();
     missing.sort_unstable();
     assert_eq!(missing, ["custom", "relay"]);
 }

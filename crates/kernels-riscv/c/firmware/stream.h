@@ -1,0 +1,22 @@
+// The stream of weights. Once a thin product has started it, B reads this tile's pages of that product and of all later
+// ones into a ring, whenever it would otherwise wait for the grid. So DRAM stays busy through the small ops between
+// them. The ring's two counts are in the mailbox, and both are zero while no stream runs.
+#pragma once
+
+#include "firmware/noc.h"
+
+// The first of a product's columns that this tile takes. It then takes every `self.tiles`th.
+static inline uint32_t first_own_col(uint32_t first_tile) {
+    return self.index >= first_tile ? self.index - first_tile : self.index + self.tiles - first_tile;
+}
+
+extern bool stream_is_running;
+
+// These are for B. A stream may start at any product, since a part of a command buffer can be replayed.
+void stream_start(const weight_stream_t *stream, uint32_t segment);
+
+// Keeps the stream going until a counter has got to `value`.
+void stream_until(const volatile uint32_t *counter, uint32_t value);
+
+// Call when no other core of the tile is at work.
+void stream_stop(void);

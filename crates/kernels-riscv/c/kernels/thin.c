@@ -1,0 +1,105 @@
+// out = steps(left weights + bias + side), for one row of tiles. Reading the weights is all that such a product costs.
+//
+// Every tile takes whole columns, whose weights it finds in the stream's ring. The last tile of each row of the grid
+// reads the left operand and multicasts it. NC also fetches the epilogue's operands, and writes the result.
+#include "firmware/stream.h"
+#include "tile/feed.h"
+#include "tile/tensor.h"
+#include "tile/vector.h"
+
+enum { LEFT, EXTRAS, OUT, RINGS };
+enum { OPERAND_SLOT = 1 };
+
+#define EACH_OWN_COL(col, args)                                                                                        \
+    for (uint32_t col = first_own_col((args)->first_tile), end = (args)->out.cols; col < end; col += self.tiles)
+
+INLINE bool has_extras(const thin_args_t *args) { return present(&args->bias) || present(&args->side); }
+
+// For the last tile of a row of the grid.
+INLINE bool row_has_work(const thin_args_t *args) {
+    const uint32_t col = first_own_col(args->first_tile), others = self.cols - 1;
+    return col < args->out.cols + others;
+}
+
+static void send_left(const thin_args_t *args) {
+    feed_t left = feed_open(ring_open(&args->left_ring, LEFT), 2 * RINGS, self.cols);
+    EACH_CHUNK(chunk, THIN_LEFT_CHUNK, args->left.cols) {
+        const uint32_t slot = ring_reserve(&left.ring);
+        feed_send(&left, 1, read_pages(&args->left, chunk.first, 1, chunk.count, slot) - slot);
+    }
+}
+
+static void fetch_and_write(const thin_args_t *args) {
+    ring_t extras = ring_open(&args->extras_ring, EXTRAS), out = ring_open(&args->out_ring, OUT);
+    EACH_OWN_COL(col, args) {
+        if (has_extras(args)) {
+            uint32_t local = ring_reserve(&extras);
+            if (present(&args->bias)) local = read_pages(&args->bias, repeating_page(&args->bias, 0, col), 0, 1, local);
+            if (present(&args->side)) read_pages(&args->side, repeating_page(&args->side, 0, col), 0, 1, local);
+            noc_wait_reads();
+            ring_publish(&extras);
+        }
+        write_pages(&args->out, col, 0, 1, ring_wait(&out));
+        noc_wait_writes();
+        ring_release(&out);
+    }
+}
+
+// The stream's ring goes on where the last product left it.
+INLINE ring_t open_weights(const ring_layout_t *layout) {
+    const uint32_t used = IS_T0 ? mailbox.pages_used.value : 0;
+    return (ring_t){*layout, (uint32_t)&mailbox.pages_landed, (uint32_t)&mailbox.pages_used, .read = used,
+                    .read_at = used % layout->slots};
+}
+
+static void multiply_column(const thin_args_t *args, const ring_t *left, ring_t *weights) {
+    const tile_format_t left_format = args->left.format, weight_format = args->weight_format;
+    const uint32_t depth = args->left.cols, page_tiles = args->page_tiles;
+    product_t product = {.count = 1, .phases = args->phases};
+    uint32_t held = 0;
+    EACH_CHUNK(page, page_tiles, depth) {
+        const uint32_t end = page.first + page.count;
+        input_wait_ahead(left, (end - 1) / THIN_LEFT_CHUNK);
+        product.depth = page.count;
+        dst_multiply(tiles_at(left->layout.address, left_format, page.first),
+                     (tiles_t){input_wait_ahead(weights, held++), weight_format}, &product);
+        if (!IS_T0 || (held < PAGES_RELEASED_TOGETHER && end < depth)) continue;
+        tensix_finish();
+        ring_release_many(weights, held);
+        held = 0;
+    }
+}
+
+static void compute(const thin_args_t *args) {
+    const ring_t left = ring_open(&args->left_ring, LEFT);
+    ring_t extras = ring_open(&args->extras_ring, EXTRAS), out = ring_open(&args->out_ring, OUT);
+    ring_t weights = open_weights(&args->stream.ring);
+    EACH_OWN_COL(col, args) {
+        dst_begin(DST_SLOTS);
+        if (!IS_T2) multiply_column(args, &left, &weights);
+        if (has_extras(args)) {
+            const uint32_t bias = input_wait(&extras);
+            const tiles_t side = {bias + args->bias.page_bytes, args->side.format};
+            if (present(&args->bias)) dst_add(0, (tiles_t){bias, args->bias.format}, 1);
+            if (present(&args->side)) args->adds_side ? dst_add(0, side, 1) : dst_load(OPERAND_SLOT, side, 1);
+            input_release(&extras);
+        }
+        dst_end();
+        if (!IS_T2) continue;
+        vector_steps(&args->steps, 1, OPERAND_SLOT);
+        dst_pack(1, (tiles_t){ring_reserve(&out), args->out.format}, OVERWRITE);
+        dst_release();
+        output_publish(&out);
+    }
+}
+
+void thin_kernel(const thin_args_t *args) {
+    if (IS_B) {
+        if (!stream_is_running) stream_start(&args->stream, args->segment);
+    } else if (IS_NC) {
+        if (self.col == self.cols - 1 && row_has_work(args)) send_left(args);
+        fetch_and_write(args);
+    } else {
+        compute(args);
+    }
+}
