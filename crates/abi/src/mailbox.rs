@@ -128,8 +128,8 @@ shared! {
         pub replies: [Signal; 2],
         /// Each core's progress.
         pub cores: [CoreStatus; CORES as usize],
-        /// Counts the pages that the running stream of weights has brought.
-        pub pages_landed: Signal,
+        /// For each NoC, the pages of the running stream of weights among which it owes none.
+        pub pages_landed: [Signal; 2],
         /// Counts those that the tile is done with.
         pub pages_used: Signal,
     }

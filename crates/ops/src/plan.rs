@@ -148,7 +148,7 @@ impl Plan {
         }
         if let Some(stream) = &program.stream {
             let free = ARENA_START as usize + most_scratch + margin..ARENA_END as usize - l1.high_water();
-            self.places.stream = stream.place(&self.places, free);
+            self.places.stream = stream.place(&self.places, free, banks);
         }
         let Some(largest) = spilled.iter().map(|&(id, _)| &program.storage[id]).max_by_key(|s| s.bytes_in_each(banks))
         else {

@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use lensing_abi::kernels::{PAGES_RELEASED_TOGETHER, RingLayout, Segment, WeightStream};
+use lensing_blackhole::grid::Node;
 use lensing_blackhole::niu::DRAM_ALIGNMENT;
 use lensing_graph::{Graph, Op};
 
@@ -14,6 +15,13 @@ use crate::tiles::tiles;
 
 const TABLE_PAGE_BYTES: usize = 1024;
 const LEAST_SLOTS: usize = PAGES_RELEASED_TOGETHER as usize + 2;
+
+/// A bit for each bank whose replies on NoC 0 share a row of links with another's. The row cannot carry both at full rate.
+fn crowded_banks(banks: u32) -> u32 {
+    let row = |bank| Node::dram_for_noc(bank, 0).router_on(0).1;
+    let is_crowded = |&bank: &u32| (0..banks).any(|other| other != bank && row(other) == row(bank));
+    (0..banks).filter(is_crowded).map(|bank| 1 << bank).sum()
+}
 
 #[derive(Default)]
 pub struct Stream {
@@ -44,13 +52,14 @@ impl Stream {
     }
 
     /// Its arguments, if it has `free` to itself.
-    pub fn place(&self, places: &Places, free: Range<usize>) -> WeightStream {
+    pub fn place(&self, places: &Places, free: Range<usize>, banks: usize) -> WeightStream {
         let (table_copy, slot_bytes) = (free.start.next_multiple_of(DRAM_ALIGNMENT as usize), self.slot_bytes());
         let start = table_copy + self.table_bytes();
         let slots = (free.end - start) / slot_bytes;
         WeightStream {
             table: places.of(self.table),
             segments: self.segments.len() as u32,
+            banks_of_nc: crowded_banks(banks as u32),
             table_copy: table_copy as u32,
             ring: RingLayout { address: start as u32, slot_bytes: slot_bytes as u32, slots: slots as u32 },
         }

@@ -25,6 +25,8 @@ shared! {
         pub table: Tensor,
         /// Their number.
         pub segments: u32,
+        /// A bit for each DRAM bank that NC reads, and not B.
+        pub banks_of_nc: u32,
         /// Room for all pages of the table. Like the ring, it lasts from one command to the next.
         pub table_copy: u32,
         /// A page of weights in each slot.

@@ -11,7 +11,7 @@ static inline command_t *command_of(uint32_t epoch) { return (command_t *)comman
 
 // Like wait_until, but with no note: waiting for work or for other tiles is not where a hang starts.
 static inline void idle_until(const volatile uint32_t *counter, uint32_t value) {
-#if CORE_B
+#if CORE_MOVES_DATA
     if (stream_is_running) return stream_until(counter, value);
 #endif
     while (!has_reached((uint32_t)counter, value)) {}

@@ -46,10 +46,13 @@ void run_command(uint32_t epoch) {
     sync_set = sync_set_of(epoch);
     const uint32_t kernel = command->kernel;
     kernels[kernel & ~ENDS_REPLAY](command->arguments);
+#if CORE_NC
+    if (kernel & ENDS_REPLAY) stream_is_running = false;
+#endif
     finish(epoch);
 #if CORE_B
     for (uint32_t core = 1; core < CORES; core++) idle_until(&mailbox.cores[core].finished, epoch);
-    if (kernel & ENDS_REPLAY) stream_stop();
+    if (kernel & ENDS_REPLAY) stream_end();
 #endif
 }
 

@@ -1,19 +1,25 @@
+// B and NC walk the same pages. Each reads those of its own banks, and passes the others.
 #include "firmware/stream.h"
 
-#if CORE_B
+#if CORE_MOVES_DATA
 
+// With a piece under way from every tile, the banks are busy but have no long queues for the small ops to wait in. A
+// tile whose ring runs low asks for more.
+enum { PIECE_BYTES = 2 * BFP8_TILE_BYTES, PIECES_WHEN_LOW = 4, LOW_SHARE = 3 };
+// NC has few banks, so only B's pace keeps it from filling their queues.
+enum { MOST_PAGES_AHEAD_OF_B = 8 };
 // Requests wait in the NoC for a busy bank. On a channel of their own they do not hold up the barrier's atomics.
-enum { STREAM_CHANNEL = 2, STREAM_READ = NIU_CONTROL_ACKED | NIU_CONTROL_STATIC_CHANNEL | STREAM_CHANNEL << NIU_CONTROL_CHANNEL_SHIFT };
+enum { STREAM_READ = NIU_CONTROL_ACKED | NIU_CONTROL_STATIC_CHANNEL | 2 << NIU_CONTROL_CHANNEL_SHIFT };
 
 bool stream_is_running;
 
 static struct {
     ring_layout_t ring;
-    uint32_t asked, landed, slot;
-    // The next page to ask for. `later` is null when there is none.
+    uint32_t banks_of_nc;
+    uint32_t passed, published, slot; // `passed` counts the pages before the current one
     segment_t segment;
-    uint32_t col, page;
-    const segment_t *later, *end;
+    uint32_t col, page, offset;
+    const segment_t *later, *end; // `later` is null after the last page
 } state;
 
 // Moves on to the next segment in which this tile has a column.
@@ -27,56 +33,69 @@ static void next_segment(void) {
 }
 
 static void next_page(void) {
+    state.passed++, state.offset = 0;
+    if (++state.slot == state.ring.slots) state.slot = 0;
     if (++state.page < state.segment.pages) return;
     state.page = 0;
     state.col += self.tiles;
     if (state.col >= state.segment.cols) next_segment();
 }
 
-static void read_dram_page(uint32_t address, uint32_t page_bytes, uint32_t page, uint32_t local) {
-    noc_read_packet(bank_nodes[page % self.banks], address + page / self.banks * page_bytes, local, page_bytes);
-}
-
 void stream_start(const weight_stream_t *stream, uint32_t segment) {
-    const tensor_t *table = &stream->table;
-    for (uint32_t page = 0; page < table->cols; page++)
-        read_dram_page(table->address, table->page_bytes, page, stream->table_copy + page * table->page_bytes);
-    noc_wait_reads();
     const segment_t *segments = (const segment_t *)stream->table_copy;
-    state.ring = stream->ring;
-    state.asked = state.landed = state.slot = state.page = 0;
+    state.ring = stream->ring, state.banks_of_nc = stream->banks_of_nc;
+    state.passed = state.published = state.slot = state.page = state.offset = 0;
     state.later = segments + segment, state.end = segments + stream->segments;
     next_segment();
     stream_is_running = true;
 }
 
-static void ask_for_page(void) {
-    noc_claim(READER);
-    INITIATOR(READER, NIU_CONTROL) = STREAM_READ;
-    read_dram_page(state.segment.address, state.segment.page_bytes, state.page * state.segment.pitch + state.col,
-                   state.ring.address + state.slot * state.ring.slot_bytes);
-    state.asked++;
-    if (++state.slot == state.ring.slots) state.slot = 0;
-    next_page();
-    noc_claim(READER);
-    INITIATOR(READER, NIU_CONTROL) = NIU_READ;
+// Starts reading up to `pieces` of this core's pages before page `limit`.
+static void ask(uint32_t limit, uint32_t pieces) {
+    while (state.later && state.passed != limit) {
+        const uint32_t page = state.page * state.segment.pitch + state.col, bank = page % self.banks;
+        if ((state.banks_of_nc >> bank & 1) == NOC) {
+            if (!pieces--) return;
+            const uint32_t page_bytes = state.segment.page_bytes, offset = state.offset, left = page_bytes - offset;
+            noc_read_packet(bank_nodes[bank], state.segment.address + page / self.banks * page_bytes + offset,
+                            state.ring.address + state.slot * state.ring.slot_bytes + offset,
+                            left < PIECE_BYTES ? left : PIECE_BYTES);
+            state.offset += PIECE_BYTES;
+            if (left > PIECE_BYTES) continue;
+        }
+        next_page();
+    }
 }
 
-// One page is under way at a time, so no order of replies is assumed. The tiles together still fill every bank's queue.
+static void set_read_control(uint32_t control) {
+    noc_claim(READER);
+    INITIATOR(READER, NIU_CONTROL) = control;
+}
+
+// A core asks again only when all has landed, so no order of replies is assumed.
 void stream_until(const volatile uint32_t *counter, uint32_t value) {
     while (!has_reached((uint32_t)counter, value)) {
         if (NIU(NIU_READ_REPLIES) != noc_issued.reads) continue;
-        if (state.landed != state.asked) mailbox.pages_landed.value = state.landed = state.asked;
-        if (state.later && state.asked - mailbox.pages_used.value < state.ring.slots) ask_for_page();
+        if (state.published != state.passed) mailbox.pages_landed[NOC].value = state.published = state.passed;
+        const uint32_t used = mailbox.pages_used.value;
+        uint32_t limit = used + state.ring.slots;
+#if CORE_NC
+        const uint32_t pace = mailbox.pages_landed[0].value + MOST_PAGES_AHEAD_OF_B;
+        if (pace < limit) limit = pace;
+#endif
+        if (!state.later || state.passed == limit) continue;
+        set_read_control(STREAM_READ);
+        ask(limit, (state.passed - used) * LOW_SHARE < state.ring.slots ? PIECES_WHEN_LOW : 1);
+        set_read_control(NIU_READ);
     }
     compiler_barrier();
 }
 
-void stream_stop(void) {
-    noc_wait_reads();
-    mailbox.pages_landed.value = 0;
-    publish((uint32_t)&mailbox.pages_used, 0);
+void stream_end(void) {
     stream_is_running = false;
+    noc_wait_reads();
+    mailbox.pages_landed[0].value = mailbox.pages_landed[1].value = 0;
+    publish((uint32_t)&mailbox.pages_used, 0);
 }
 
 #endif

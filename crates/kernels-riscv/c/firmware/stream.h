@@ -1,6 +1,6 @@
-// The stream of weights. Once a thin product has started it, B reads this tile's pages of that product and of all later
-// ones into a ring, whenever it would otherwise wait for the grid. So DRAM stays busy through the small ops between
-// them. The ring's two counts are in the mailbox, and both are zero while no stream runs.
+// The stream of weights. Once a thin product has started it, a tile reads its pages of that product and of all later
+// ones into a ring, whenever B and NC would otherwise wait for the grid. So DRAM stays busy through the small ops
+// between the products. The ring's counts are in the mailbox, and are zero while no stream runs.
 #pragma once
 
 #include "firmware/noc.h"
@@ -10,13 +10,14 @@ static inline uint32_t first_own_col(uint32_t first_tile) {
     return self.index >= first_tile ? self.index - first_tile : self.index + self.tiles - first_tile;
 }
 
+// The rest is for B and NC.
 extern bool stream_is_running;
 
-// These are for B. A stream may start at any product, since a part of a command buffer can be replayed.
+// Needs the table in L1. A stream may start at any product, since a part of a command buffer can be replayed.
 void stream_start(const weight_stream_t *stream, uint32_t segment);
 
 // Keeps the stream going until a counter has got to `value`.
 void stream_until(const volatile uint32_t *counter, uint32_t value);
 
-// Call when no other core of the tile is at work.
-void stream_stop(void);
+// On B, once the tile's other cores have finished a replay.
+void stream_end(void);

@@ -8,6 +8,7 @@
 #include "tile/vector.h"
 
 enum { LEFT, EXTRAS, OUT, RINGS };
+enum { TABLE_LANDED = 2 * RINGS, LEFT_WORDS };
 enum { OPERAND_SLOT = 1 };
 
 #define EACH_OWN_COL(col, args)                                                                                        \
@@ -22,7 +23,7 @@ INLINE bool row_has_work(const thin_args_t *args) {
 }
 
 static void send_left(const thin_args_t *args) {
-    feed_t left = feed_open(ring_open(&args->left_ring, LEFT), 2 * RINGS, self.cols);
+    feed_t left = feed_open(ring_open(&args->left_ring, LEFT), LEFT_WORDS, self.cols);
     EACH_CHUNK(chunk, THIN_LEFT_CHUNK, args->left.cols) {
         const uint32_t slot = ring_reserve(&left.ring);
         feed_send(&left, 1, read_pages(&args->left, chunk.first, 1, chunk.count, slot) - slot);
@@ -39,6 +40,7 @@ static void fetch_and_write(const thin_args_t *args) {
             noc_wait_reads();
             ring_publish(&extras);
         }
+        stream_until(&WORD(out.published), out.read + 1);
         write_pages(&args->out, col, 0, 1, ring_wait(&out));
         noc_wait_writes();
         ring_release(&out);
@@ -48,7 +50,7 @@ static void fetch_and_write(const thin_args_t *args) {
 // The stream's ring goes on where the last product left it.
 INLINE ring_t open_weights(const ring_layout_t *layout) {
     const uint32_t used = IS_T0 ? mailbox.pages_used.value : 0;
-    return (ring_t){*layout, (uint32_t)&mailbox.pages_landed, (uint32_t)&mailbox.pages_used, .read = used,
+    return (ring_t){*layout, (uint32_t)&mailbox.pages_landed[0], (uint32_t)&mailbox.pages_used, .read = used,
                     .read_at = used % layout->slots};
 }
 
@@ -60,6 +62,7 @@ static void multiply_column(const thin_args_t *args, const ring_t *left, ring_t 
     EACH_CHUNK(page, page_tiles, depth) {
         const uint32_t end = page.first + page.count;
         input_wait_ahead(left, (end - 1) / THIN_LEFT_CHUNK);
+        if (IS_T0) wait_until((uint32_t)&mailbox.pages_landed[1], weights->read + held + 1);
         product.depth = page.count;
         dst_multiply(tiles_at(left->layout.address, left_format, page.first),
                      (tiles_t){input_wait_ahead(weights, held++), weight_format}, &product);
@@ -93,10 +96,22 @@ static void compute(const thin_args_t *args) {
     }
 }
 
+static void join_stream(const thin_args_t *args) {
+    if (stream_is_running) return;
+    if (IS_B) {
+        read_pages(&args->stream.table, 0, 1, args->stream.table.cols, args->stream.table_copy);
+        noc_wait_reads();
+        publish(sync_address(TABLE_LANDED), 1);
+    }
+    wait_until(sync_address(TABLE_LANDED), 1);
+    stream_start(&args->stream, args->segment);
+}
+
 void thin_kernel(const thin_args_t *args) {
     if (IS_B) {
-        if (!stream_is_running) stream_start(&args->stream, args->segment);
+        join_stream(args);
     } else if (IS_NC) {
+        join_stream(args);
         if (self.col == self.cols - 1 && row_has_work(args)) send_left(args);
         fetch_and_write(args);
     } else {
