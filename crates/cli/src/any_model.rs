@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
-use lensing::graph::{Graph, Matrix, Plan};
-use lensing::{Classifier, Detector, Device, Embedder, Image, Precision, Pretrained, Profiler, Result, Sam3};
+use lensing::graph::{Matrix, Plan};
+use lensing::locate::{Question, Task};
+use lensing::{
+    Classifier, Detector, Device, Embedder, Image, Locator, Precision, Pretrained, Profile, Profiler, Result, Sam3,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -11,6 +14,7 @@ pub enum Kind {
     Classifier,
     Embedder,
     Detector,
+    Locator,
 }
 
 /// The flags that say what runs where.
@@ -33,6 +37,9 @@ impl Kind {
         if model.to_str().and_then(Sam3::built_in_checkpoint).is_some() {
             return Ok(Self::Segmenter);
         }
+        if model == Path::new(Locator::SYNTHETIC) {
+            return Ok(Self::Locator);
+        }
         let files = Pretrained::open(model)?;
         // Meta's own checkpoint comes without a config.
         if files.file("config.json")?.is_none() {
@@ -44,6 +51,7 @@ impl Kind {
         match config.get_or("model_type", "sam3".to_owned())?.as_str() {
             "sam3" | "sam3_video" => Ok(Self::Segmenter),
             "owlvit" => Ok(Self::Detector),
+            Locator::MODEL_TYPE => Ok(Self::Locator),
             "vit" | "dinov2" | "dinov2_with_registers" => {
                 Ok(if classifies { Self::Classifier } else { Self::Embedder })
             }
@@ -54,7 +62,7 @@ impl Kind {
     }
 
     pub fn takes_prompts(self) -> bool {
-        matches!(self, Self::Segmenter | Self::Detector)
+        matches!(self, Self::Segmenter | Self::Detector | Self::Locator)
     }
 }
 
@@ -82,17 +90,28 @@ impl Setting {
         Profiler::open(self.device.as_deref().unwrap_or("auto"), self.precision, clock_mhz)
     }
 
-    /// The model's graphs by name. Only one that takes no prompts takes several `images`.
-    pub fn graphs(&self, kind: Kind, model: &Path, images: usize) -> anyhow::Result<Vec<(String, Graph)>> {
+    /// Times each of the model's graphs. Only one that takes no prompts takes several `images`.
+    pub fn profiles(
+        &self,
+        (kind, model): (Kind, &Path),
+        images: usize,
+        profiler: &mut Profiler,
+    ) -> anyhow::Result<Vec<Profile>> {
         self.check(kind)?;
         // Nothing is captured on it.
         let device = &Device::open("cpu", self.precision)?;
-        Ok(match kind {
+        let graphs = match kind {
             Kind::Segmenter => Sam3::load(model, device)?.graphs(),
             Kind::Classifier => Classifier::load(model, device)?.graphs(images),
             Kind::Embedder => self.embedder(model, device)?.graphs(images),
             Kind::Detector => Detector::load(model, device)?.graphs(),
-        }?)
+            // Its times depend on the masks that it is given.
+            Kind::Locator => {
+                let runs = Locator::load(model, device)?.typical_runs()?;
+                return runs.iter().map(|run| Ok(profiler.profile_on(&run.name, &run.graph, &run.inputs())?)).collect();
+            }
+        }?;
+        graphs.iter().map(|(name, graph)| Ok(profiler.profile(name, graph)?)).collect()
     }
 
     pub fn plans(&self, kind: Kind, model: &Path, device: &Device) -> Result<Vec<(String, Plan)>> {
@@ -101,6 +120,7 @@ impl Setting {
             Kind::Classifier => Classifier::load(model, device)?.plans(),
             Kind::Embedder => self.embedder(model, device)?.plans(),
             Kind::Detector => Detector::load(model, device)?.plans(),
+            Kind::Locator => Locator::load(model, device)?.plans(),
         }
     }
 
@@ -133,6 +153,11 @@ impl Setting {
                 let mut model = Detector::load(model, device)?;
                 model.on_progress(listener);
                 model.detect_with_stages(image, phrases, Detector::DEFAULT_THRESHOLD)?.stages().to_vec()
+            }
+            Kind::Locator => {
+                let mut model = Locator::load(model, device)?;
+                model.on_progress(listener);
+                model.locate_with_stages(image, &Question::new(Task::Detect, phrases).max_new_tokens(1))?.stages
             }
         })
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use lensing::graph::{Checkpoint, Plan, PlannedOp};
-use lensing::{Pretrained, Sam3};
+use lensing::{Locator, Pretrained, Sam3};
 use serde_json::{Value, json};
 
 use crate::any_model::{Kind, Setting};
@@ -13,7 +13,7 @@ use crate::{print, tell};
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("name").required(true))]
 pub struct Arguments {
-    /// A Hub id, a folder, a weights file, mini or synthetic
+    /// A Hub id, a folder, a weights file, mini, synthetic or synthetic-locate
     #[arg(value_name = "MODEL", group = "name")]
     positional: Option<PathBuf>,
     /// The same as MODEL
@@ -62,6 +62,9 @@ fn is_about_the_model(error: &lensing::Error) -> bool {
 }
 
 fn checkpoint(model: &Path) -> lensing::Result<Checkpoint> {
+    if model == Path::new(Locator::SYNTHETIC) {
+        return Ok(Checkpoint::default());
+    }
     model.to_str().and_then(Sam3::built_in_checkpoint).unwrap_or_else(|| Pretrained::open(model)?.checkpoint())
 }
 

@@ -11,6 +11,7 @@ mod embed;
 mod eval;
 mod inspect;
 mod label;
+mod locate;
 mod options;
 mod output;
 mod profile;
@@ -33,6 +34,8 @@ use crate::collection::Incomplete;
 enum Command {
     /// Find every instance of a phrase in an image, each with a mask, a box and a score
     Segment(segment::Arguments),
+    /// Find objects, text and the elements of a screen with LocateAnything, as boxes or points
+    Locate(locate::Arguments),
     /// Answer requests to segment over HTTP, with a page to try them on
     Serve(serve::Arguments),
     /// Label a folder of images, as a training set in COCO's or YOLO's format
@@ -63,6 +66,7 @@ enum Command {
 pub fn run(command_line: Vec<OsString>) -> u8 {
     let outcome = match Command::try_parse_from(command_line) {
         Ok(Command::Segment(arguments)) => segment::run(&arguments),
+        Ok(Command::Locate(arguments)) => locate::run(&arguments),
         Ok(Command::Serve(arguments)) => serve::run(arguments),
         Ok(Command::Label(arguments)) => label::run(&arguments),
         Ok(Command::Eval(arguments)) => eval::run(&arguments),

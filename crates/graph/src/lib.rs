@@ -38,6 +38,7 @@ mod padding;
 mod part;
 mod plan;
 mod positions;
+mod recent;
 mod sampling;
 mod timing;
 mod upsampling;
@@ -59,6 +60,8 @@ pub use op::{Accuracy, Axis, Conv, Grid, MASKED, NO_ROW, Shape};
 pub use origin::Origin;
 pub use plan::{Plan, PlannedOp};
 pub use positions::{rope_1d, rope_2d, rope_table};
+#[doc(hidden)]
+pub use recent::Recent;
 pub use sampling::Corners;
 pub use weights::Weights;
 

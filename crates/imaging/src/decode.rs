@@ -3,7 +3,7 @@
 use std::io::{BufRead, Cursor, Seek};
 
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+use image::{DynamicImage, GenericImageView, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage, Rgba};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
@@ -31,8 +31,10 @@ pub fn decode(mut file: impl BufRead + Seek, exif: Exif) -> Result<Image, ImageE
     if exif == Exif::Apply {
         image.apply_orientation(orientation);
     }
+    let alpha = image.color().has_alpha().then(|| image.pixels().map(|(_, _, Rgba([.., opacity]))| opacity).collect());
     let rgb = image.into_rgb8();
-    Image::from_rgb(rgb.width(), rgb.height(), rgb.into_raw())
+    let image = Image::from_rgb(rgb.width(), rgb.height(), rgb.into_raw())?;
+    alpha.into_iter().try_fold(image, Image::with_alpha)
 }
 
 /// The width and the height in a file's header.

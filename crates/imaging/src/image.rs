@@ -21,6 +21,8 @@ pub struct Image {
     width: u32,
     height: u32,
     rgb: Arc<Vec<u8>>,
+    /// Each pixel's opacity, if its file had any that was not opaque. Only [`Image::over_white`] reads it.
+    alpha: Option<Arc<Vec<u8>>>,
 }
 
 impl Image {
@@ -67,7 +69,28 @@ impl Image {
 
     /// For pixels that are known to fit.
     pub(crate) fn filled(width: u32, height: u32, rgb: Vec<u8>) -> Self {
-        Self { width, height, rgb: Arc::new(rgb) }
+        Self { width, height, rgb: Arc::new(rgb), alpha: None }
+    }
+
+    /// With an opacity for each pixel.
+    #[doc(hidden)]
+    pub fn with_alpha(self, alpha: Vec<u8>) -> Result<Self, ImageError> {
+        if alpha.len() * 3 != self.rgb.len() {
+            return Err(ImageError::WrongLength { width: self.width, height: self.height, bytes: alpha.len() });
+        }
+        Ok(Self { alpha: alpha.iter().any(|&opacity| opacity < u8::MAX).then(|| Arc::new(alpha)), ..self })
+    }
+
+    /// As it looks on a white page, if its file had transparent pixels. [`Image::rgb`] ignores transparency.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn over_white(&self) -> Self {
+        let Some(alpha) = &self.alpha else { return self.clone() };
+        let blend =
+            |level: u8, opacity: u8| u8::MAX - ((u32::from(u8::MAX - level) * u32::from(opacity) + 127) / 255) as u8;
+        let pixels = self.rgb.as_chunks::<3>().0.iter().zip(alpha.iter());
+        let rgb = pixels.flat_map(|(pixel, &opacity)| pixel.map(|level| blend(level, opacity))).collect();
+        Self::filled(self.width, self.height, rgb)
     }
 
     /// Pixels in a row.

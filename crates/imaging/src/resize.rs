@@ -9,6 +9,9 @@ use wide::{i16x8, i32x4};
 
 use crate::Image;
 
+/// With these, a weighted sum of levels just fits an i32.
+pub const MOST_FRACTION_BITS: u32 = 22;
+
 /// How an image is read between its pixels. Both are antialiased, as in Pillow and torchvision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -115,6 +118,26 @@ impl<'a> Stretcher<'a> {
     }
 }
 
+/// For each output along one axis, its first input and the weights from there on.
+pub fn exact_taps(from: u32, to: u32, interpolation: Interpolation) -> Vec<(usize, Vec<f64>)> {
+    let scale = f64::from(from) / f64::from(to);
+    let stretch = scale.max(1.0);
+    let radius = stretch * interpolation.radius();
+    let exact = |output: u32| {
+        let centre = scale * (f64::from(output) + 0.5);
+        let inputs = (centre - radius + 0.5) as usize..((centre + radius + 0.5) as usize).min(from as usize);
+        let height = |input: usize| interpolation.weight(((input as f64 - centre + 0.5) * stretch.recip()).abs());
+        let total: f64 = inputs.clone().map(height).sum();
+        (inputs.start, inputs.map(|input| height(input) / total).collect::<Vec<_>>())
+    };
+    (0..to).map(exact).collect()
+}
+
+/// `weight` in fixed point, with `bits` after the point.
+pub fn fixed(weight: f64, bits: u32) -> i32 {
+    (weight * f64::from(1 << bits) + 0.5f64.copysign(weight)) as i32
+}
+
 /// A filter along one axis, in fixed point.
 struct Filter {
     /// For each output, its first input and the weights from there on.
@@ -124,19 +147,7 @@ struct Filter {
 
 impl Filter {
     fn new(from: u32, to: u32, interpolation: Interpolation) -> Self {
-        const MOST_FRACTION_BITS: u32 = 22;
-        let scale = f64::from(from) / f64::from(to);
-        let stretch = scale.max(1.0);
-        let radius = stretch * interpolation.radius();
-        let exact = |output: u32| {
-            let centre = scale * (f64::from(output) + 0.5);
-            let inputs = (centre - radius + 0.5) as usize..((centre + radius + 0.5) as usize).min(from as usize);
-            let height = |input: usize| interpolation.weight(((input as f64 - centre + 0.5) * stretch.recip()).abs());
-            let total: f64 = inputs.clone().map(height).sum();
-            (inputs.start, inputs.map(|input| height(input) / total).collect::<Vec<_>>())
-        };
-        let exact: Vec<_> = (0..to).map(exact).collect();
-        let fixed = |weight: f64, bits: u32| (weight * f64::from(1 << bits) + 0.5f64.copysign(weight)) as i32;
+        let exact = exact_taps(from, to, interpolation);
         // As many bits as leave the greatest weight within an i16.
         let greatest = exact.iter().flat_map(|(_, weights)| weights).copied().fold(0.0, f64::max);
         let bits = (0..MOST_FRACTION_BITS).find(|bits| fixed(greatest, bits + 1) > i32::from(i16::MAX));

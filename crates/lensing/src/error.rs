@@ -73,3 +73,14 @@ impl From<lensing_model_sam3::Error> for Error {
         }
     }
 }
+
+#[doc(hidden)]
+impl From<lensing_model_locate::Error> for Error {
+    fn from(error: lensing_model_locate::Error) -> Self {
+        match error {
+            lensing_model_locate::Error::Graph(error) => error.into(),
+            lensing_model_locate::Error::Input(_) => Self::new(ErrorKind::Input, error),
+            lensing_model_locate::Error::Model(_) => Self::new(ErrorKind::Model, error),
+        }
+    }
+}

@@ -14,7 +14,7 @@
 //! # Ok::<(), lensing::Error>(())
 //! ```
 //!
-//! [`Classifier`], [`Embedder`] and [`Detector`] run ViT, DINOv2 and OWL-ViT.
+//! [`Classifier`], [`Embedder`] and [`Detector`] run ViT, DINOv2 and OWL-ViT. [`Locator`] runs LocateAnything.
 //!
 //! Another model is read with [`Pretrained`], built with [`graph`], and run through [`Device::capture`]. [`Compare`] finds
 //! its first wrong layer, [`Device::inspect`] shows its plan, and [`Profiler`] shows where its time goes.
@@ -25,6 +25,7 @@ mod doctor;
 mod download;
 mod error;
 mod hub;
+pub mod locate;
 mod model_files;
 mod pretrained;
 mod profile;
@@ -42,6 +43,7 @@ pub use lensing_graph as graph;
 pub use lensing_imaging::{Exif, Image, ImageError, Interpolation, Mask};
 pub use lensing_model_sam3::{Instance, Prompt, Segmentation, Timing};
 pub use lensing_model_vit::{Pixels, Preprocessor, Resize};
+pub use locate::Locator;
 pub use pretrained::Pretrained;
 pub use profile::{Activity, Profile, ProfiledOp, Profiler, Times};
 pub use sam3::{Sam3, overlay};

@@ -61,9 +61,14 @@ impl Pretrained {
     }
 
     pub(crate) fn json(&self, name: &str) -> Result<Config> {
+        Ok(Config::open(self.needed(name)?)?)
+    }
+
+    /// [`Pretrained::file`] for one that the model must have.
+    pub(crate) fn needed(&self, name: &str) -> Result<PathBuf> {
         let remedy = if self.hub.is_some() { "check its name and revision" } else { "put that beside the weights" };
         let absent = || Error::new(ErrorKind::Model, format!("the model {:?} has no {name}; {remedy}", self.name));
-        Ok(Config::open(self.file(name)?.ok_or_else(absent)?)?)
+        self.file(name)?.ok_or_else(absent)
     }
 }
 

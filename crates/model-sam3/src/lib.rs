@@ -11,7 +11,6 @@ mod parts;
 mod pending;
 mod prepared;
 mod prompt;
-mod recent;
 mod segmentation;
 mod segmenter;
 mod synthetic;

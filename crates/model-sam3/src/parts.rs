@@ -3,8 +3,6 @@
 use std::path::Path;
 
 use lensing_graph::{Checkpoint, Weights};
-use rayon::prelude::*;
-use xxhash_rust::xxh3::Xxh3;
 
 use crate::layout::{self, Layout};
 use crate::{Config, Error, Result, Tokenizer, synthetic};
@@ -33,15 +31,7 @@ pub(crate) struct Contents {
 impl Contents {
     /// A hash of every value and text, in hexadecimal.
     pub fn fingerprint(&self) -> String {
-        let names: Vec<&str> = self.checkpoint.names().collect();
-        let digests: Vec<_> = names.par_iter().filter_map(|name| Some(self.checkpoint.get(name)?.digest())).collect();
-        let mut hash = Xxh3::new();
-        for text in names.into_iter().chain(self.texts.iter().map(String::as_str)) {
-            hash.update(text.as_bytes());
-            hash.update(&[0]);
-        }
-        digests.iter().for_each(|digest| hash.update(&digest.to_le_bytes()));
-        format!("{:032x}", hash.digest128())
+        self.checkpoint.fingerprint(&self.texts)
     }
 }
 

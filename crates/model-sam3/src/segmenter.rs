@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lensing_graph::{Backend, Capture, Graph, Input, Matrix, Outputs, Plan, Stages};
+use lensing_graph::{Backend, Capture, Graph, Input, Matrix, Outputs, Plan, Recent, Stages};
 use lensing_imaging::Image;
 
 use crate::inputs::{self, PromptInputs};
 use crate::network::{Network, Pass};
 use crate::parts::Contents;
-use crate::recent::Recent;
 use crate::{Config, Error, Parts, Pending, Prepared, Preparer, Prompt, Result, Segmentation, Timing, Tokenizer};
 
 /// How many masks one run of a mask capture gives. Only those cross the bus, so few instances get a small one.

@@ -6,6 +6,7 @@ use lensing::{Profile, ProfiledOp, Times};
 use serde_json::{Map, Value, json};
 
 use super::{Run, Totals, milliseconds};
+use crate::any_model::Kind;
 
 fn microseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e3
@@ -52,6 +53,10 @@ fn capture_report(profile: &Profile) -> Value {
 
 pub fn report(run: &Run) -> Value {
     let headline = |totals: Totals| {
+        if run.kind == Kind::Locator {
+            let [image, prefill, pass] = [totals.image, totals.image + totals.prompt, totals.pass].map(milliseconds);
+            return json!({"image_ms": image, "prefill_ms": prefill, "pass_ms": pass});
+        }
         json!({
             "text_ms": milliseconds(totals.text),
             "image_ms": milliseconds(totals.image),

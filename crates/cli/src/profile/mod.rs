@@ -14,7 +14,7 @@ use crate::{print, progress};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A Hub id, a folder, a weights file, mini or synthetic
+    /// A Hub id, a folder, a weights file, mini, synthetic or synthetic-locate
     #[arg(long)]
     model: PathBuf,
     #[command(flatten)]
@@ -49,26 +49,29 @@ struct Run {
     batch: Option<usize>,
 }
 
-/// Times for the phrase, for the image, and for the rest of a prompt.
+/// Times for the phrase, for the image, for the rest of a prompt, and for a pass of decoding.
 struct Totals {
     text: Duration,
     image: Duration,
     prompt: Duration,
+    pass: Duration,
 }
 
 impl Run {
     /// By the emulator's clock and, if there is a card, by its timers.
     fn totals(&self) -> (Totals, Option<Totals>) {
         let sum = |time: fn(&Profile) -> Option<Duration>| {
-            let [mut text, mut image, mut prompt] = [Duration::ZERO; 3];
+            let [mut text, mut image, mut prompt, mut pass] = [Duration::ZERO; 4];
             for profile in &self.profiles {
                 *match profile.name.as_str() {
                     "text encoder" => &mut text,
                     "detector" | "mask head" if self.kind == Kind::Segmenter => &mut prompt,
+                    "prefill" => &mut prompt,
+                    "pass" => &mut pass,
                     _ => &mut image,
                 } += time(profile)?;
             }
-            Some(Totals { text, image, prompt })
+            Some(Totals { text, image, prompt, pass })
         };
         let predicted = sum(|profile| Some(profile.predicted.total())).expect("each has a prediction");
         (predicted, sum(|profile| Some(profile.measured?.total())))
@@ -87,6 +90,11 @@ impl Run {
             let [text, image, prompt] = [totals.text, totals.image, totals.prompt].map(milliseconds);
             match self.images_per_second(totals) {
                 Some(rate) => format!("{image:.3} ms, {rate:.0} images/s"),
+                None if self.kind == Kind::Locator => format!(
+                    "prefill {:.3} ms, of which the vision tower {image:.3} ms; pass {:.3} ms",
+                    image + prompt,
+                    milliseconds(totals.pass)
+                ),
                 None => format!(
                     "text {text:.3} ms, image {image:.3} ms, prompt {prompt:.3} ms; image and one prompt {:.3} ms",
                     image + prompt
@@ -114,13 +122,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     );
     let images = batch.unwrap_or(1);
     let mut profiler = setting.profiler(*clock)?;
-    let graphs = setting.graphs(kind, model, images)?;
 
     let (bar, listener) = progress::bar();
     profiler.on_progress(listener);
     profiler.only(only.iter().map(|part| part.trim()));
-    let profiles = graphs.iter().map(|(name, graph)| profiler.profile(name, graph));
-    let mut profiles = profiles.collect::<lensing::Result<Vec<_>>>()?;
+    let mut profiles = setting.profiles((kind, model), images, &mut profiler)?;
     drop(bar);
     profiles.retain(|profile| !profile.ops.is_empty());
     ensure!(!profiles.is_empty(), "no capture or layer matches --only; `lensing inspect --plan` lists them");

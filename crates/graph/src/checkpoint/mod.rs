@@ -9,9 +9,11 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use safetensors::{Dtype, SafeTensors};
 pub use stored::StoredTensor;
 use stored::{Bytes, Element};
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::{Error, Origin, Result};
 
@@ -51,6 +53,20 @@ impl Checkpoint {
     /// All names, in order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
+    }
+
+    /// A hash of every name and value and of `texts`, in hexadecimal. It reads all the values.
+    #[doc(hidden)]
+    pub fn fingerprint(&self, texts: &[String]) -> String {
+        let names: Vec<&str> = self.names().collect();
+        let digests: Vec<_> = names.par_iter().filter_map(|name| Some(self.get(name)?.digest())).collect();
+        let mut hash = Xxh3::new();
+        for text in names.into_iter().chain(texts.iter().map(String::as_str)) {
+            hash.update(text.as_bytes());
+            hash.update(&[0]);
+        }
+        digests.iter().for_each(|digest| hash.update(&digest.to_le_bytes()));
+        format!("{:032x}", hash.digest128())
     }
 
     fn open_one(path: &Path) -> Result<Self> {

@@ -8,10 +8,12 @@ pub struct Recent<K, V> {
 }
 
 impl<K: PartialEq, V> Recent<K, V> {
+    /// An empty one.
     pub fn new(capacity: usize) -> Self {
         Self { capacity, entries: Vec::new() }
     }
 
+    /// Its keys and values, the most recently used last.
     pub fn iter(&self) -> impl Iterator<Item = &(K, V)> {
         self.entries.iter()
     }

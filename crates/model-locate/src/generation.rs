@@ -1,0 +1,117 @@
+//! An answer as it grows, pass by pass. It knows nothing of the network but its logits.
+
+use lensing_graph::Matrix;
+use rayon::prelude::*;
+
+use crate::blocks::{self, Next};
+use crate::config::{BLOCK, Ids};
+use crate::sampling::Distribution;
+use crate::{Error, Mode, Question, Result};
+
+pub struct Generation<'a> {
+    question: &'a Question,
+    ids: &'a Ids,
+    /// The prompt, and then the answer.
+    tokens: Vec<u32>,
+    prompt_length: usize,
+    /// The length of `tokens` from which no further pass runs.
+    limit: usize,
+    /// Each of `tokens` once, in order of id.
+    seen: Vec<u32>,
+    next: Next,
+    random: fastrand::Rng,
+    pub seed: u64,
+    pub passes: usize,
+    /// How often hybrid mode went from blocks to single tokens.
+    pub fallbacks: usize,
+}
+
+impl<'a> Generation<'a> {
+    /// Refuses a `prompt` that leaves no room within the model's `longest_sequence`.
+    pub fn new(prompt: &[u32], question: &'a Question, ids: &'a Ids, longest_sequence: usize) -> Result<Self> {
+        if prompt.len() >= longest_sequence {
+            return Err(Error::Input(format!(
+                "the image and the question take {} tokens, and the model's limit is {longest_sequence} with its \
+                 answer; shorten the question, or scale the image down",
+                prompt.len()
+            )));
+        }
+        // One that is drawn is small enough for any reader of JSON.
+        let seed = question.seed.unwrap_or_else(|| fastrand::u32(..).into());
+        let mut generation = Self {
+            question,
+            ids,
+            tokens: Vec::new(),
+            prompt_length: prompt.len(),
+            limit: longest_sequence.min(prompt.len() + question.max_new_tokens),
+            seen: Vec::new(),
+            next: if question.mode == Mode::Slow { Next::Token } else { Next::Block },
+            random: fastrand::Rng::with_seed(seed),
+            seed,
+            passes: 0,
+            fallbacks: 0,
+        };
+        generation.append(prompt);
+        Ok(generation)
+    }
+
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+
+    pub fn output(&self) -> &[u32] {
+        &self.tokens[self.prompt_length..]
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.next == Next::End || self.tokens.len() >= self.limit
+    }
+
+    /// Whether the limit ended it, and not the model.
+    pub fn was_cut(&self) -> bool {
+        self.is_over() && self.next != Next::End
+    }
+
+    /// The tokens that the next pass predicts.
+    pub fn predicted(&self) -> usize {
+        if self.next == Next::Block { BLOCK } else { 1 }
+    }
+
+    /// The rows that the next pass adds in order to predict a block: the last token again, and masks.
+    pub fn window(&self) -> Vec<u32> {
+        let last = self.tokens.last().filter(|_| self.next == Next::Block);
+        last.map_or(Vec::new(), |&last| [&[last][..], &[self.ids.mask; BLOCK - 1]].concat())
+    }
+
+    /// Chooses tokens from a pass's `logits`, whose first rows are the [`predicted`](Self::predicted) ones.
+    pub fn advance(&mut self, logits: &Matrix) -> Result<()> {
+        let Self { question, ids, .. } = *self;
+        let row = |row| Distribution::new(logits.row(row), &self.seen, question);
+        let rows: Option<Vec<_>> = (0..self.predicted()).into_par_iter().map(row).collect();
+        let rows = rows.ok_or(Error::Model("the model's logits are not numbers; check its weights for NaN".into()))?;
+        let mut sample =
+            |row: usize| rows[row].token_at(if question.temperature > 0.0 { self.random.f32() } else { 0.0 });
+        let (accepted, next) = if self.next == Next::Block {
+            blocks::accept(blocks::choose(&rows, std::array::from_fn(sample), ids, question.mode), ids, question.mode)
+        } else {
+            let id = sample(0);
+            (vec![id], blocks::after_token(id, ids, question.mode))
+        };
+        self.fallbacks += usize::from((self.next, next) == (Next::Block, Next::Token));
+        self.passes += 1;
+        self.next = next;
+        self.append(&accepted);
+        Ok(())
+    }
+
+    fn append(&mut self, tokens: &[u32]) {
+        self.tokens.extend(tokens);
+        self.seen.extend(tokens);
+        self.seen.sort();
+        self.seen.dedup();
+    }
+}

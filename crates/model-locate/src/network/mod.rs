@@ -1,0 +1,190 @@
+//! The network as three graphs. The image's features and the decoder's keys and values stay on the device between them.
+
+mod decoder;
+mod vision;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use decoder::Decoder;
+use lensing_graph::{Axis, Constant, Graph, Grid, NO_ROW, Result, Shape, State, Tensor, Weights, rope_1d};
+pub use vision::{patches, tokens as image_tokens};
+
+use crate::Config;
+use crate::config::{BLOCK, MERGE};
+
+/// Numbers of rows are rounded up to a multiple of this, so that similar images and questions share a prefill.
+const ROW_STEP: usize = 64;
+
+/// The rows of what the graphs for one question hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    features: usize,
+    pub prefill: usize,
+    pub cache: usize,
+}
+
+impl Sizes {
+    /// The rows of a pass after the first: the block that was accepted, and a window.
+    pub const PASS: usize = 2 * BLOCK;
+
+    /// For a `prompt` of this length, and passes while the sequence is shorter than `limit`.
+    pub fn new(grid: Grid, prompt: usize, limit: usize, config: &Config) -> Self {
+        let largest_cache = (config.longest_sequence + Self::PASS).next_multiple_of(ROW_STEP);
+        Self {
+            features: feature_rows(grid),
+            prefill: (prompt + BLOCK).next_multiple_of(ROW_STEP),
+            cache: (limit + Self::PASS).next_power_of_two().clamp(ROW_STEP, largest_cache),
+        }
+    }
+}
+
+fn feature_rows(grid: Grid) -> usize {
+    image_tokens(grid).next_multiple_of(ROW_STEP)
+}
+
+/// One of the graphs, with all that its shapes depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Vision(Grid),
+    Prefill(Sizes),
+    Pass { cache: usize },
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Vision(_) => "vision tower",
+            Self::Prefill(_) => "prefill",
+            Self::Pass { .. } => "pass",
+        })
+    }
+}
+
+/// Each layer's keys and values, and the rotation for each of their positions.
+struct Cache {
+    layers: Vec<[State; 2]>,
+    rotations: Constant,
+}
+
+/// The states that a graph uses. While this lives, later graphs of the same sizes get the same ones.
+#[derive(Default)]
+pub struct Held {
+    features: Option<Arc<State>>,
+    cache: Option<Arc<Cache>>,
+}
+
+pub struct Network {
+    pub config: Config,
+    weights: Weights,
+    features: HashMap<usize, Weak<State>>,
+    caches: HashMap<usize, Weak<Cache>>,
+}
+
+impl Network {
+    /// Fails with a list of all tensors that do not fit `config`.
+    pub fn new(config: Config, weights: Weights) -> Result<Self> {
+        let with = |weights: &Weights| Self {
+            config: config.clone(),
+            weights: weights.clone(),
+            features: HashMap::new(),
+            caches: HashMap::new(),
+        };
+        weights.check(&[], |weights| {
+            with(weights).graph(Step::Vision(Grid { height: MERGE, width: MERGE }))?;
+            with(weights).graph(Step::Pass { cache: ROW_STEP })
+        })?;
+        Ok(with(&weights))
+    }
+
+    pub fn graph(&mut self, step: Step) -> Result<(Graph, Held)> {
+        let (mut g, mut held) = (Graph::new(), Held::default());
+        match step {
+            Step::Vision(grid) => {
+                let features = held.features.insert(self.features(feature_rows(grid)));
+                self.vision(&mut g, grid, features)?;
+            }
+            Step::Prefill(sizes) => {
+                let features = held.features.insert(self.features(sizes.features));
+                let cache = held.cache.insert(self.cache(sizes.cache));
+                self.prefill(&mut g, sizes.prefill, features, cache)?;
+            }
+            Step::Pass { cache: rows } => {
+                let cache = held.cache.insert(self.cache(rows));
+                self.pass(&mut g, rows, cache)?;
+            }
+        }
+        Ok((g, held))
+    }
+
+    fn vision(&self, g: &mut Graph, grid: Grid, features: &State) -> Result<()> {
+        let (w, Config { vision: config, text, .. }) = (&self.weights, &self.config);
+        let patches = g.input(patches(*config, grid));
+        let x = vision::tower(g, &w.at("vision_model"), *config, patches, grid)?;
+        let x = vision::projector(g, &w.at("mlp1"), x, grid, text.stack.width)?;
+        g.stage("projector", x);
+        g.scope("image_features", |g| store_padded(g, features, x))
+    }
+
+    /// Its rows attend to each other, and their keys and values start the cache.
+    fn prefill(&self, g: &mut Graph, rows: usize, features: &State, cache: &Cache) -> Result<()> {
+        let decoder = self.decoder(g, Shape::new(rows, rows), cache);
+        let (words, image) = (decoder.embed(g)?, g.load(features));
+        let sources = g.index_input(rows, rows + image.rows());
+        let x = g.scope("image_features", |g| {
+            let both = g.concat(Axis::Rows, words, image)?;
+            g.take_rows(both, sources)
+        })?;
+        let logits = decoder.logits(g, x, |g, layer, new| {
+            cache.layers[layer].iter().zip(new).try_for_each(|(state, x)| store_padded(g, state, x)).map(|()| new)
+        })?;
+        g.output("logits", logits);
+        Ok(())
+    }
+
+    /// Its rows' keys and values join the cache, to which they attend.
+    fn pass(&self, g: &mut Graph, capacity: usize, cache: &Cache) -> Result<()> {
+        let decoder = self.decoder(g, Shape::new(Sizes::PASS, capacity), cache);
+        let (x, at) = (decoder.embed(g)?, g.index_input(1, capacity - Sizes::PASS + 1));
+        let logits = decoder.logits(g, x, |g, layer, [new_keys, new_values]| {
+            let [keys, values] = &cache.layers[layer];
+            Ok([g.update_rows(keys, new_keys, at)?, g.update_rows(values, new_values, at)?])
+        })?;
+        g.output("logits", logits);
+        Ok(())
+    }
+
+    fn decoder(&self, g: &mut Graph, mask: Shape, cache: &Cache) -> Decoder {
+        Decoder::new(g, self.weights.at("language_model"), self.config.text, mask, &cache.rotations)
+    }
+
+    fn features(&mut self, rows: usize) -> Arc<State> {
+        let shape = Shape::new(rows, self.config.text.stack.width);
+        shared(self.features.entry(rows).or_default(), || State::new("image features", shape))
+    }
+
+    fn cache(&mut self, rows: usize) -> Arc<Cache> {
+        let (text, head_size) = (self.config.text, self.config.text.stack.head_size());
+        let shape = Shape::new(rows, text.kv_heads * head_size);
+        let layer = |layer| ["keys", "values"].map(|kind| State::new(format!("{kind}.{layer}"), shape));
+        shared(self.caches.entry(rows).or_default(), || Cache {
+            layers: (0..text.stack.layers).map(layer).collect(),
+            rotations: rope_1d(0, rows, head_size, text.rope_theta),
+        })
+    }
+}
+
+/// What `known` refers to, which `make` gives if nobody holds that any more.
+fn shared<T>(known: &mut Weak<T>, make: impl FnOnce() -> T) -> Arc<T> {
+    let value = known.upgrade().unwrap_or_else(|| Arc::new(make()));
+    *known = Arc::downgrade(&value);
+    value
+}
+
+/// Leaves `x` in the first rows of `state`, and zeros in the rest.
+fn store_padded(g: &mut Graph, state: &State, x: Tensor) -> Result<()> {
+    let rows = (0..state.shape().rows).map(|row| if row < x.rows() { row as u32 } else { NO_ROW });
+    let padded = if x.shape() == state.shape() { x } else { g.gather_rows(x, rows.collect::<Vec<_>>())? };
+    g.store(state, padded)
+}

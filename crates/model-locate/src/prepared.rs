@@ -1,0 +1,116 @@
+//! The host's work before the network, which any thread can do while the device is busy.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lensing_graph::{Grid, Matrix, Shape};
+use lensing_imaging::{Image, resize_as_pillow};
+use rayon::prelude::*;
+
+use crate::config::{MERGE, Preprocessing};
+use crate::{Config, Error, Result};
+
+/// NVIDIA's table of rotations has this many rows and columns, and a side must stay below it.
+const SIDE_LIMIT_IN_PATCHES: usize = 512;
+
+/// Makes images ready for one model.
+#[derive(Clone, Debug)]
+pub struct Preparer {
+    patch_size: usize,
+    settings: Preprocessing,
+}
+
+/// An image as the network takes it. Clones share it.
+#[derive(Clone)]
+pub struct Prepared {
+    width: u32,
+    height: u32,
+    pub(crate) resized: Image,
+    pub(crate) grid: Grid,
+    /// A row for each patch, channel after channel.
+    pub(crate) patches: Arc<Vec<f32>>,
+    spent: Duration,
+}
+
+impl Preparer {
+    pub(crate) fn new(config: &Config) -> Self {
+        Self { patch_size: config.vision.patch_size, settings: config.image }
+    }
+
+    /// Lays `image` over white, resizes it and cuts it into patches.
+    pub fn prepare(&self, image: &Image) -> Result<Prepared> {
+        let (started, width, height) = (Instant::now(), image.width(), image.height());
+        let (grid, side) = (self.grid(width, height)?, self.patch_size);
+        let [scaled_width, scaled_height] = self.scaled(width, height);
+        let scaled = resize_as_pillow(&image.over_white(), scaled_width, scaled_height);
+        let resized = resize_as_pillow(&scaled, (grid.width * side) as u32, (grid.height * side) as u32);
+        let patches = Arc::new(self.patches(&resized, grid));
+        Ok(Prepared { width, height, resized, grid, patches, spent: started.elapsed() })
+    }
+
+    /// The size that has no more than the limit of whole patches.
+    fn scaled(&self, width: u32, height: u32) -> [u32; 2] {
+        let patches = (width as usize / self.patch_size) * (height as usize / self.patch_size);
+        let scale = (self.settings.most_patches as f64 / patches as f64).sqrt().min(1.0);
+        [width, height].map(|side| ((f64::from(side) * scale) as u32).max(1))
+    }
+
+    /// The patches of an image of this size, once it is scaled and then stretched to whole tokens.
+    pub(crate) fn grid(&self, width: u32, height: u32) -> Result<Grid> {
+        let [across, down] =
+            self.scaled(width, height).map(|side| (side as usize).div_ceil(MERGE * self.patch_size) * MERGE);
+        if across.max(down) >= SIDE_LIMIT_IN_PATCHES {
+            let (longest, limit) = (across.max(down), SIDE_LIMIT_IN_PATCHES - MERGE);
+            let [longest, limit] = [longest, limit].map(|patches| patches * self.patch_size);
+            return Err(Error::Input(format!(
+                "an image of {width}x{height} pixels is too long and thin: the model would see a side of {longest} \
+                 pixels, and its limit is {limit}; scale it down or cut it up"
+            )));
+        }
+        Ok(Grid { height: down, width: across })
+    }
+
+    fn normalised(&self, level: u8, channel: usize) -> f32 {
+        (f32::from(level) / 255.0 - self.settings.mean[channel]) / self.settings.deviation[channel]
+    }
+
+    fn patches(&self, resized: &Image, grid: Grid) -> Vec<f32> {
+        let (side, mut values) = (self.patch_size, vec![0.0; resized.rgb().len()]);
+        values.par_chunks_mut(3 * side * side).enumerate().for_each(|(patch, values)| {
+            let (top, left) = (patch / grid.width * side, patch % grid.width * side);
+            for (line, values) in values.chunks_mut(side).enumerate() {
+                let (channel, y) = (line / side, top + line % side);
+                let pixels = resized.rgb()[(y * grid.width * side + left) * 3..].chunks(3);
+                values
+                    .iter_mut()
+                    .zip(pixels)
+                    .for_each(|(value, pixel)| *value = self.normalised(pixel[channel], channel));
+            }
+        });
+        values
+    }
+
+    /// The stage `pixels`: a row for each.
+    pub(crate) fn pixels(&self, image: &Prepared) -> Matrix {
+        let levels = image.resized.rgb();
+        let values = levels.iter().enumerate().map(|(at, &level)| self.normalised(level, at % 3)).collect();
+        Matrix::new(Shape::new(levels.len() / 3, 3), values)
+    }
+}
+
+impl Prepared {
+    /// The original image's width.
+    pub fn width(&self) -> u32 {
+        self.width
+    }
+
+    /// The original image's height.
+    pub fn height(&self) -> u32 {
+        self.height
+    }
+
+    /// How long preparing took.
+    pub fn spent(&self) -> Duration {
+        self.spent
+    }
+}

@@ -1,0 +1,68 @@
+//! What the decoder is given for one pass: its rows' tokens and positions, and which keys each may see.
+
+use lensing_graph::{Input, MASKED, Shape};
+
+use crate::config::BLOCK;
+use crate::network::Sizes;
+use crate::prompt::Prompt;
+
+/// The inputs of a prefill or of a later pass, in the order in which their graphs take them.
+pub struct Rows {
+    ids: Vec<u32>,
+    positions: Vec<u32>,
+    mask: Vec<f32>,
+    /// The rows whose logits are wanted.
+    wanted: [u32; BLOCK],
+    /// For a prefill, where each row's embedding comes from. For a later pass, the cache's row for its first key.
+    places: Vec<u32>,
+    /// How many rows are not padding.
+    pub used: usize,
+}
+
+impl Rows {
+    /// The whole prompt, and `window` if there is one.
+    pub fn prefill(prompt: &Prompt, window: &[u32], sizes: Sizes) -> Self {
+        // The image's features follow the tokens' embeddings.
+        let source =
+            |row: usize| if prompt.image.contains(&row) { sizes.prefill + row - prompt.image.start } else { row };
+        let places = (0..sizes.prefill).map(|row| source(row) as u32).collect();
+        Self { places, ..Self::new(&prompt.ids, 0, window, Shape::new(sizes.prefill, sizes.prefill)) }
+    }
+
+    /// The `tokens` that are not yet `cached`, and `window` if there is one.
+    pub fn pass(tokens: &[u32], cached: usize, window: &[u32], sizes: Sizes) -> Self {
+        Self::new(tokens, cached, window, Shape::new(Sizes::PASS, sizes.cache))
+    }
+
+    /// Row `i` has key `cached + i`. So the window's keys lie after the tokens', where the next pass overwrites them.
+    fn new(tokens: &[u32], cached: usize, window: &[u32], mask_shape: Shape) -> Self {
+        let (count, last, fed) = (tokens.len(), tokens.len() - 1, tokens.len() - cached);
+        let mut ids = [&tokens[cached..], window].concat();
+        let mut positions: Vec<u32> = (cached..count).chain(last..last + window.len()).map(|at| at as u32).collect();
+        let used = ids.len();
+        ids.resize(mask_shape.rows, 0);
+        positions.resize(mask_shape.rows, 0);
+
+        let mut mask = vec![MASKED; mask_shape.elements()];
+        for (row, keys) in mask.chunks_mut(mask_shape.cols).enumerate() {
+            if row < fed {
+                keys[..=cached + row].fill(0.0);
+            } else if row < used {
+                // The window's first row stands in for the last token.
+                keys[..last].fill(0.0);
+                keys[count..count + window.len()].fill(0.0);
+            } else {
+                // Even padding must see something.
+                keys[0] = 0.0;
+            }
+        }
+        let wanted = std::array::from_fn(|row| if window.is_empty() { fed - 1 } else { fed + row } as u32);
+        Self { ids, positions, mask, wanted, places: vec![cached as u32], used }
+    }
+
+    pub fn inputs(&self) -> Vec<Input<'_>> {
+        let [ids, positions, wanted, places] =
+            [&self.ids[..], &self.positions, &self.wanted, &self.places].map(Input::Indices);
+        vec![ids, positions, Input::Values(&self.mask), wanted, places]
+    }
+}

@@ -1,0 +1,79 @@
+//! From a row of logits to probabilities: the repetition penalty, the temperature and top-p, in that order.
+
+use crate::Question;
+
+/// The most of a row's likeliest tokens that a rule for blocks looks at.
+pub const MOST_CONSULTED: usize = 5;
+/// Beyond those, a token that is less likely than the best by this many powers of e is dropped unseen. A whole
+/// vocabulary of them holds a few millionths, and nearly all are, so a row costs far less than a softmax.
+const NEGLIGIBLE: f32 = 24.0;
+
+/// The tokens that a row may choose, with their probabilities, the likeliest first. There is at least one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Distribution(Vec<(u32, f32)>);
+
+impl Distribution {
+    /// `seen` has each id of the prompt and of the answer so far, once. None if a logit is not a number.
+    pub fn new(logits: &[f32], seen: &[u32], question: &Question) -> Option<Self> {
+        let mut logits = logits.to_vec();
+        for &id in seen {
+            let (logit, penalty) = (&mut logits[id as usize], question.repetition_penalty);
+            *logit = if *logit > 0.0 { *logit / penalty } else { *logit * penalty };
+        }
+        let temperature = if question.temperature > 0.0 { question.temperature } else { 1.0 };
+        let [best, .., last_consulted] = greatest(&logits)?;
+        let least = last_consulted.min(best - NEGLIGIBLE * temperature);
+        let mut tokens: Vec<(u32, f32)> = (0..).zip(logits).filter(|&(_, logit)| logit >= least).collect();
+        tokens.sort_by(|a, b| b.1.total_cmp(&a.1));
+        tokens.iter_mut().for_each(|(_, logit)| *logit = ((*logit - best) / temperature).exp());
+        tokens.retain(|&(_, weight)| weight > 0.0);
+        let mut distribution = Self::normalised(tokens);
+        if let Some(crossing) = distribution.crossing(question.top_p).filter(|_| question.top_p < 1.0) {
+            distribution.0.truncate(crossing + 1);
+            distribution = Self::normalised(distribution.0);
+        }
+        Some(distribution)
+    }
+
+    /// From weights in descending order.
+    pub fn normalised(mut tokens: Vec<(u32, f32)>) -> Self {
+        let total: f64 = tokens.iter().map(|&(_, weight)| f64::from(weight)).sum();
+        tokens.iter_mut().for_each(|(_, weight)| *weight /= total as f32);
+        Self(tokens)
+    }
+
+    /// The place of the token with which the probability so far passes `share`.
+    fn crossing(&self, share: f32) -> Option<usize> {
+        let mut sum = 0.0;
+        self.0.iter().position(|&(_, probability)| {
+            sum += f64::from(probability);
+            sum > f64::from(share)
+        })
+    }
+
+    pub fn probability(&self, id: u32) -> f32 {
+        self.0.iter().find(|token| token.0 == id).map_or(0.0, |token| token.1)
+    }
+
+    /// Up to `count` of the likeliest. Those that top-p has removed are never among them.
+    pub fn top(&self, count: usize) -> impl Iterator<Item = (u32, f32)> + Clone {
+        self.0.iter().copied().take(count)
+    }
+
+    /// The token on which `share`, from 0 to 1, falls. At 0 it is the likeliest.
+    pub fn token_at(&self, share: f32) -> u32 {
+        self.0[self.crossing(share).unwrap_or(0)].0
+    }
+}
+
+/// The greatest logits in descending order, if all are finite.
+fn greatest(logits: &[f32]) -> Option<[f32; MOST_CONSULTED]> {
+    let mut greatest = [f32::NEG_INFINITY; MOST_CONSULTED];
+    for &logit in logits {
+        if logit > greatest[MOST_CONSULTED - 1] {
+            greatest[MOST_CONSULTED - 1] = logit;
+            greatest.sort_by(|a, b| b.total_cmp(a));
+        }
+    }
+    logits.iter().fold(true, |finite, logit| finite & logit.is_finite()).then_some(greatest)
+}
