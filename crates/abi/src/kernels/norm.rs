@@ -27,6 +27,8 @@ shared! {
         pub square_factor: u32,
         /// Added to the variance.
         pub epsilon: u32,
+        /// Whether the device has `SFPLOADMACRO`.
+        pub with_macros: u32,
         /// Bands of `x`.
         pub input_ring: RingLayout,
         /// One slot for all parameters.

@@ -4,8 +4,10 @@
 // through Dst twice: for the sums of its values and their squares, and to be normalised. Its statistics stay in the
 // vector unit's registers.
 #include "tile/ring.h"
+#include "tile/macro.h"
+#include "tile/math.h"
 #include "tile/rows.h"
-#include "tile/sfpu.h"
+#include "tile/unpack.h"
 
 enum { INPUT, PARAMETERS, OUT };
 enum { BANDS_PER_TILE = TILE_SIDE / NORM_BAND_ROWS, CHUNK_COLS = NORM_CHUNK * BANDS_PER_TILE };
@@ -100,6 +102,45 @@ static void add_to_sums(uint32_t slot) {
     }
 }
 
+// In four phases the matrix unit squares bf16 values exactly. It adds up twice the tiles in the first slot, and their
+// squares in the second.
+static void add_up_tiles(uint32_t address, uint32_t count) {
+    enum { PHASES = 4 };
+    if (IS_T0) {
+        configure_srcb(TILE_FORMAT_BF16);
+        configure_srca(TILE_FORMAT_BF16, false);
+        for (aim(SRCB, address); count; count--, address += BF16_TILE_BYTES) {
+            aim(SRCA, address);
+            unpack_tile(SRCA, true);
+            unpack_and_advance(SRCB);
+        }
+    }
+    if (!IS_T1) return;
+    for (seek_dst(dst_half); count; count--) {
+        replay(SUM_REPLAY, SUM_STEPS - 1);
+        add_step(SUM_STEPS - 1, FIRST_TILE, 0);
+#pragma GCC unroll 32
+        for (uint32_t step = 0; step < PHASES * SUM_STEPS; step++) {
+            const bool is_last = step + 1 == PHASES * SUM_STEPS;
+            const uint32_t then = is_last ? FIRST_TILE : (step + 1) % SUM_STEPS ? NEXT_ADDENDS : NEXT_PHASE;
+            tensix(TT_ELWMUL(is_last ? RELEASE_SRCA | RELEASE_SRCB : 0, 0, 0, then, SLOT_ROWS + step % SUM_STEPS * BLOCK_ROWS));
+        }
+    }
+}
+
+static void take_sums(void) {
+    v_seek(dst_half);
+    EACH_VECTOR_OF_BAND(which) {
+        const uint32_t offset = vector_offset(which);
+        BOTH(i) v_load(L4 + i, offset + i * GROUP_ROWS);
+        BOTH(i) v_load(L6 + i, SLOT_ROWS + offset + i * GROUP_ROWS);
+        BOTH(i) v_add(SUMS + i, SUMS + i, L4 + i);
+        BOTH(i) v_add(SQUARES + i, SQUARES + i, L6 + i);
+    }
+    v_set(L4, 0.5f);
+    BOTH(i) v_mul(SUMS + i, SUMS + i, L4);
+}
+
 #define EACH_SUM(i) _Pragma("GCC unroll 4") for (uint32_t i = 0; i < 4; i++)
 
 static void sums_to_scales(void) {
@@ -118,18 +159,51 @@ static void sums_to_scales(void) {
     BOTH(i) v_negative_mad(SHIFTS + i, SUMS + i, SCALES + i, ZERO);
 }
 
-static void normalise(uint32_t slot) {
+static void find_sums(tiles_t band, uint32_t tiles) {
+    const bool is_narrow = band.format == TILE_FORMAT_BF16;
+    if (IS_T2) EACH_SUM(i) v_set(L0 + i, 0);
+    EACH_CHUNK(chunk, is_narrow ? tiles : DST_SLOTS, tiles) {
+        dst_begin(DST_SLOTS);
+        if (is_narrow)
+            add_up_tiles(band.address, tiles);
+        else
+            dst_load(0, tiles_at(band.address, band.format, chunk.first), chunk.count);
+        dst_end();
+        if (!IS_T2) continue;
+        if (is_narrow) take_sums();
+        for (uint32_t slot = 0; !is_narrow && slot < chunk.count; slot++) add_to_sums(slot);
+        dst_release();
+    }
+}
+
+// Macro `i` scales and shifts a vector of group `i`, and stores it once `normalise` has applied the parameters.
+static void set_macros(void) {
+    enum { INSTRUCTIONS_IN_A_TURN = 6 };
+    macro_begin();
+    BOTH(i) {
+        set_template(TEMPLATE0 + i, TT_SFPMAD(SCALES + i, 0, SHIFTS + i, 0, 0));
+        set_sequence(i, schedule(MAD_PART, TEMPLATE0 + i, 1, LOADED_AS_B) |
+                            schedule(STORE_PART, SCHEDULE_STORE, INSTRUCTIONS_IN_A_TURN, 0));
+    }
+}
+
+INLINE void normalise(uint32_t slot, bool macros) {
     enum { WEIGHTS = NORM_CHUNK * SLOT_ROWS, BIASES = WEIGHTS + GROUP_ROWS };
     v_seek(dst_half + slot * SLOT_ROWS);
     EACH_VECTOR_OF_BAND(which) {
         const uint32_t offset = vector_offset(which);
-        BOTH(i) v_load(L4 + i, offset + i * GROUP_ROWS);
-        BOTH(i) v_mad(L4 + i, L4 + i, SCALES + i, SHIFTS + i);
+        if (macros) {
+            BOTH(i) v_load_macro(i, L4 + i, offset + i * GROUP_ROWS, STAY);
+        } else {
+            BOTH(i) v_load(L4 + i, offset + i * GROUP_ROWS);
+            BOTH(i) v_mad(L4 + i, SCALES + i, L4 + i, SHIFTS + i);
+        }
         v_load(L6, WEIGHTS + offset);
         v_load(L7, BIASES + offset);
         BOTH(i) v_mad(L4 + i, L4 + i, L6, L7);
-        BOTH(i) v_store(L4 + i, offset + i * GROUP_ROWS, STAY);
+        if (!macros) BOTH(i) v_store(L4 + i, offset + i * GROUP_ROWS, STAY);
     }
+    BOTH(idle) v_nop();
 }
 
 static void compute(const norm_args_t *args, bands_t bands) {
@@ -137,23 +211,16 @@ static void compute(const norm_args_t *args, bands_t bands) {
     const ring_t parameters = ring_open(&args->parameters_ring, PARAMETERS);
     const tile_format_t format = args->x.format, parameters_format = args->parameters.format, out_format = args->out.format;
     const uint32_t tiles = args->parameters.cols;
+    const bool macros = args->with_macros;
     if (IS_T2) {
+        if (macros) set_macros();
         v_program(C0, args->mean_factor);
         v_program(C1, args->square_factor);
         v_program(C2, args->epsilon);
     }
     EACH_BAND(band, bands) {
         const uint32_t x = input_wait(&input);
-        if (IS_T2) EACH_SUM(i) v_set(L0 + i, 0);
-        EACH_CHUNK(chunk, DST_SLOTS, tiles) {
-            dst_begin(DST_SLOTS);
-            dst_load(0, tiles_at(x, format, chunk.first), chunk.count);
-            dst_end();
-            if (IS_T2) {
-                for (uint32_t slot = 0; slot < chunk.count; slot++) add_to_sums(slot);
-                dst_release();
-            }
-        }
+        find_sums((tiles_t){x, format}, tiles);
         if (IS_T2) sums_to_scales();
         const uint32_t weights = input_wait(&parameters);
         EACH_CHUNK(chunk, NORM_CHUNK, tiles) {
@@ -162,7 +229,7 @@ static void compute(const norm_args_t *args, bands_t bands) {
             dst_load(NORM_CHUNK, tiles_at(weights, parameters_format, chunk.first), chunk.count);
             dst_end();
             if (IS_T2) {
-                for (uint32_t slot = 0; slot < chunk.count; slot++) normalise(slot);
+                for (uint32_t slot = 0; slot < chunk.count; slot++) macros ? normalise(slot, true) : normalise(slot, false);
                 dst_pack(chunk.count, (tiles_t){ring_reserve(&out), out_format}, OVERWRITE);
                 dst_release();
                 output_publish(&out);

@@ -39,7 +39,7 @@ INLINE void macro_begin(void) {
     set_macro_word(OPTIONS, COUNT_INSTRUCTIONS | AS_FP32);
 }
 
-// `to` is one of L0 to L3.
+// The register's third bit takes the place of the offset's lowest.
 INLINE void v_load_macro(uint32_t macro, lreg_t to, uint32_t offset, advance_t then) {
-    tensix(TT_SFPLOADMACRO(macro << 2 | to, AS_FP32, then, offset));
+    tensix(TT_SFPLOADMACRO(macro << 2 | to % 4, AS_FP32, then, offset | to / 4));
 }

@@ -23,7 +23,7 @@ static void set_srca_output(uint32_t format, bool transposed) {
                    FIELD(CFG_THCON_SEC0_REG2_Haloize_mode, transposed));
 }
 
-static void configure_srca(tile_format_t format, bool transposed) {
+void configure_srca(tile_format_t format, bool transposed) {
     if (format == formats[SRCA] && transposed == unpacker_transposes) return;
     stall(UNTIL_UNPACKER0_IDLE);
     if (format != formats[SRCA]) {

@@ -8,6 +8,7 @@ enum { NEXT_RUN = 2 }; // the scratch word with SrcA's step from a run's last ti
 
 extern bool unpacker_transposes;
 
+void configure_srca(tile_format_t format, bool transposed);
 void configure_srcb(tile_format_t format);
 
 INLINE uint32_t address_word(uint32_t source) {

@@ -44,6 +44,7 @@ impl Norm {
                 mean_factor: if centred { per_value } else { 0.0 }.to_bits(),
                 square_factor: per_value.to_bits(),
                 epsilon: epsilon.to_bits(),
+                with_macros: program.capabilities.load_macro.into(),
                 input_ring: scratch.ring(bands, band_tiles * x.tile_bytes()),
                 parameters_ring: scratch.ring(1, band_tiles * parameters.tile_bytes()),
                 out_ring: scratch.ring(bands * band_tiles.div_ceil(chunk), chunk * out.tile_bytes()),
