@@ -3,9 +3,9 @@
 // Tiles take bands of eight rows in turn, which spreads even a few rows over many. A band is read once and passes
 // through Dst twice: for the sums of its values and their squares, and to be normalised. Its statistics stay in the
 // vector unit's registers.
-#include "tile/ring.h"
 #include "tile/macro.h"
 #include "tile/math.h"
+#include "tile/ring.h"
 #include "tile/rows.h"
 #include "tile/unpack.h"
 
@@ -20,33 +20,57 @@ enum { BANDS_PER_TILE = TILE_SIDE / NORM_BAND_ROWS, CHUNK_COLS = NORM_CHUNK * BA
 
 typedef struct {
     uint32_t first, step, end;
+    uint32_t first_member, first_row; // of the team
 } bands_t;
 
 // Where the input or the result lies in blocks, a team takes the bands of its own rows.
 static bands_t own_bands(const norm_args_t *args) {
     const tensor_t *guide = args->x.team ? &args->x : &args->out;
     const uint32_t team = guide->team;
-    if (!team) return (bands_t){self.index, self.tiles, args->bands};
+    if (!team) return (bands_t){self.index, self.tiles, args->bands, 0, 0};
     const span_t rows = own_block(guide).rows;
-    return (bands_t){rows.first * BANDS_PER_TILE + (self.index - self.cols) % team, team,
-                     min((rows.first + rows.count) * BANDS_PER_TILE, args->bands)};
+    const uint32_t member = (self.index - self.cols) % team;
+    return (bands_t){rows.first * BANDS_PER_TILE + member, team,
+                     min((rows.first + rows.count) * BANDS_PER_TILE, args->bands), self.index - member, rows.first};
 }
 
 #define EACH_BAND(band, bands) for (uint32_t band = (bands).first; band < (bands).end; band += (bands).step)
 
-// Starts moving a band's part of some columns of tiles, and returns their end in L1.
-INLINE uint32_t move_band(uint32_t initiator, const tensor_t *tensor, uint32_t band, span_t cols, uint32_t local) {
-    const uint32_t bytes = tensor->page_bytes / STRIPS / BANDS_PER_TILE, page = page_of(tensor, band / BANDS_PER_TILE, cols.first);
-    return move_rows(initiator, tensor, page, cols.count, band % BANDS_PER_TILE * bytes, bytes, local, bytes);
+// What a member of this tile's own team holds of a row, from `col` on. It spares the divisions of `locate`.
+INLINE location_t locate_in_team(const tensor_t *tensor, const bands_t *bands, uint32_t row, uint32_t member,
+                                 uint32_t col) {
+    const uint32_t held = tensor->cols * (member + 1) / tensor->team - col;
+    return (location_t){tile_nodes[bands->first_member + member],
+                        tensor->address + (row - bands->first_row) * held * tensor->page_bytes, held, 0};
+}
+
+// Starts moving a band, and returns its end in L1. For writing, `made` has its chunks as they become ready.
+INLINE uint32_t move_band(uint32_t initiator, const tensor_t *tensor, const bands_t *bands, uint32_t band,
+                          uint32_t local, const ring_t *made) {
+    const uint32_t row = band / BANDS_PER_TILE, strip_bytes = tensor->page_bytes / STRIPS,
+                   bytes = strip_bytes / BANDS_PER_TILE;
+    const bool is_in_team = tensor->team && tensor->team == bands->step;
+    for (uint32_t col = 0, member = 0; col < tensor->cols; member++) {
+        const location_t at =
+            is_in_team ? locate_in_team(tensor, bands, row, member, col) : locate(tensor, page_of(tensor, row, col));
+        col += at.run;
+        if (initiator == WRITER) ring_wait_ahead(made, (col - 1) / CHUNK_COLS);
+        move_pieces(initiator, (pieces_t){bytes, strip_bytes, bytes}, STRIPS * at.run, at.node,
+                    at.address + band % BANDS_PER_TILE * bytes, local);
+        local += STRIPS * at.run * bytes;
+    }
+    return local;
 }
 
 // In the band's part of the row's last tile, which ends at `end`.
 static void zero_ragged_cols(const norm_args_t *args, uint32_t end) {
     const uint32_t value_bytes = args->x.page_bytes / TILE_VALUES, row_bytes = STRIP_COLS * value_bytes;
     for (uint32_t line = 0; line < STRIPS * NORM_BAND_ROWS; line++) {
-        const uint32_t left = line / NORM_BAND_ROWS * STRIP_COLS, start = end - (STRIPS * NORM_BAND_ROWS - line) * row_bytes;
+        const uint32_t left = line / NORM_BAND_ROWS * STRIP_COLS,
+                       start = end - (STRIPS * NORM_BAND_ROWS - line) * row_bytes;
         const uint32_t kept = args->ragged_cols - min(args->ragged_cols, left);
-        for (uint32_t at = kept * value_bytes; at < row_bytes; at += sizeof(uint16_t)) *(volatile uint16_t *)(start + at) = 0;
+        for (uint32_t at = kept * value_bytes; at < row_bytes; at += sizeof(uint16_t))
+            *(volatile uint16_t *)(start + at) = 0;
     }
 }
 
@@ -54,7 +78,7 @@ static void feed(const norm_args_t *args, bands_t bands) {
     const tensor_t x = args->x;
     ring_t input = ring_open(&args->input_ring, INPUT);
     EACH_BAND(band, bands) {
-        const uint32_t slot = ring_reserve(&input), end = move_band(READER, &x, band, (span_t){0, x.cols}, slot);
+        const uint32_t slot = ring_reserve(&input), end = move_band(READER, &x, &bands, band, slot, 0);
         noc_read(tile_nodes[self.index], ZEROS, end, slot + input.layout.slot_bytes - end);
         noc_wait_reads();
         if (args->ragged_cols) zero_ragged_cols(args, end);
@@ -78,10 +102,9 @@ static void write_results(const norm_args_t *args, bands_t bands) {
     const tensor_t tensor = args->out;
     ring_t out = ring_open(&args->out_ring, OUT);
     EACH_BAND(band, bands) {
-        uint32_t chunks = 0;
-        EACH_CHUNK(cols, CHUNK_COLS, tensor.cols) move_band(WRITER, &tensor, band, cols, ring_wait_ahead(&out, chunks++));
+        move_band(WRITER, &tensor, &bands, band, ring_wait(&out), &out);
         noc_wait_writes();
-        ring_release_many(&out, chunks);
+        ring_release_many(&out, (tensor.cols + CHUNK_COLS - 1) / CHUNK_COLS);
     }
 }
 
@@ -123,7 +146,8 @@ static void add_up_tiles(uint32_t address, uint32_t count) {
         for (uint32_t step = 0; step < PHASES * SUM_STEPS; step++) {
             const bool is_last = step + 1 == PHASES * SUM_STEPS;
             const uint32_t then = is_last ? FIRST_TILE : (step + 1) % SUM_STEPS ? NEXT_ADDENDS : NEXT_PHASE;
-            tensix(TT_ELWMUL(is_last ? RELEASE_SRCA | RELEASE_SRCB : 0, 0, 0, then, SLOT_ROWS + step % SUM_STEPS * BLOCK_ROWS));
+            tensix(TT_ELWMUL(is_last ? RELEASE_SRCA | RELEASE_SRCB : 0, 0, 0, then,
+                             SLOT_ROWS + step % SUM_STEPS * BLOCK_ROWS));
         }
     }
 }
@@ -201,7 +225,8 @@ INLINE void normalise(uint32_t slot, bool macros) {
         v_load(L6, WEIGHTS + offset);
         v_load(L7, BIASES + offset);
         BOTH(i) v_mad(L4 + i, L4 + i, L6, L7);
-        if (!macros) BOTH(i) v_store(L4 + i, offset + i * GROUP_ROWS, STAY);
+        if (!macros)
+            BOTH(i) v_store(L4 + i, offset + i * GROUP_ROWS, STAY);
     }
     BOTH(idle) v_nop();
 }
@@ -209,7 +234,8 @@ INLINE void normalise(uint32_t slot, bool macros) {
 static void compute(const norm_args_t *args, bands_t bands) {
     ring_t input = ring_open(&args->input_ring, INPUT), out = ring_open(&args->out_ring, OUT);
     const ring_t parameters = ring_open(&args->parameters_ring, PARAMETERS);
-    const tile_format_t format = args->x.format, parameters_format = args->parameters.format, out_format = args->out.format;
+    const tile_format_t format = args->x.format, parameters_format = args->parameters.format,
+                        out_format = args->out.format;
     const uint32_t tiles = args->parameters.cols;
     const bool macros = args->with_macros;
     if (IS_T2) {
@@ -229,7 +255,8 @@ static void compute(const norm_args_t *args, bands_t bands) {
             dst_load(NORM_CHUNK, tiles_at(weights, parameters_format, chunk.first), chunk.count);
             dst_end();
             if (IS_T2) {
-                for (uint32_t slot = 0; slot < chunk.count; slot++) macros ? normalise(slot, true) : normalise(slot, false);
+                for (uint32_t slot = 0; slot < chunk.count; slot++)
+                    macros ? normalise(slot, true) : normalise(slot, false);
                 dst_pack(chunk.count, (tiles_t){ring_reserve(&out), out_format}, OVERWRITE);
                 dst_release();
                 output_publish(&out);
@@ -240,7 +267,8 @@ static void compute(const norm_args_t *args, bands_t bands) {
 }
 
 void norm_kernel(const norm_args_t *args) {
-    if (IS_NC && self.col == 0 && (args->x.team || args->out.team ? self.row > 0 : self.index < args->bands)) share_parameters(args);
+    if (IS_NC && self.col == 0 && (args->x.team || args->out.team ? self.row > 0 : self.index < args->bands))
+        share_parameters(args);
     const bands_t bands = own_bands(args);
     if (bands.first >= bands.end) return;
     if (IS_B)
