@@ -72,7 +72,7 @@ impl AttentionOptions {
     /// `mask` is `[queries in a window, keys in a window]`, with [`MASKED`](crate::MASKED) where a query may not see a
     /// key and zero elsewhere. It takes the place of a bias.
     ///
-    /// If it is an input of the graph, a device spends no time on the keys after the last one that some query sees.
+    /// If it is an input of the graph, a device skips the keys that lie beyond a causal edge, such as a cache's unused rows.
     pub fn mask(self, mask: Tensor) -> Self {
         self.bias(AttentionBias::Mask(mask))
     }

@@ -45,15 +45,13 @@ impl Rows {
 
         let mut mask = vec![MASKED; mask_shape.elements()];
         for (row, keys) in mask.chunks_mut(mask_shape.cols).enumerate() {
-            if row < fed {
-                keys[..=cached + row].fill(0.0);
-            } else if row < used {
+            if (fed..used).contains(&row) {
                 // The window's first row stands in for the last token.
                 keys[..last].fill(0.0);
                 keys[count..count + window.len()].fill(0.0);
             } else {
-                // Even padding must see something.
-                keys[0] = 0.0;
+                // Padding is causal too, since a device skips what all rows of a tile agree on.
+                keys[..=cached + row].fill(0.0);
             }
         }
         let wanted = std::array::from_fn(|row| if window.is_empty() { fed - 1 } else { fed + row } as u32);

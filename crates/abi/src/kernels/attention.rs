@@ -30,6 +30,10 @@ shared! {
         pub first_masked: u32,
         /// Windows that have their own part of the table: one or all, or none if it is absent.
         pub table_windows: u32,
+        /// Query tile `i` of a window sees no key from tile `i + seen_ahead` on. At least one.
+        pub seen_ahead: u32,
+        /// Its part of the table holds zeros before tile `i + clear_ahead`. The bits of a signed number.
+        pub clear_ahead: u32,
         /// Parts of a head's values that are gathered apart, because Dst has no room for all.
         pub value_parts: u32,
         /// The most queries that are taken together.

@@ -21,17 +21,19 @@ INLINE uint32_t query_address(const state_t *state, uint32_t q) {
 }
 
 // For query tile `q` and some key tiles, whose first lies at `keys` in its slot.
-static void add_masks(const attention_split_t *split, uint32_t q, uint32_t keys, span_t tiles) {
+static void add_masks(const state_t *state, uint32_t q, uint32_t keys, span_t tiles) {
+    const attention_split_t *split = &state->split;
     if (tiles.first + tiles.count > split->first_masked)
         dst_add(0, (tiles_t){key_row(keys, mask_row(split)), TILE_FORMAT_BF16}, tiles.count);
-    if (split->table_windows) dst_add(0, (tiles_t){key_row(keys, table_row(split, q)), TILE_FORMAT_BF16}, tiles.count);
+    if (tiles.first + tiles.count > state->item.first_in_table)
+        dst_add(0, (tiles_t){key_row(keys, table_row(split, q)), TILE_FORMAT_BF16}, tiles.count);
 }
 
 static void find_offsets(state_t *state) {
     const uint32_t queries = state->item.queries.count;
-    const bool keeps_keys = keys_fit(&state->split);
+    const bool keeps_keys = keys_fit(&state->split, &state->item);
     if (IS_T2) maxima_begin();
-    EACH_CHUNK(chunk, KEY_CHUNK, state->split.key_tiles) {
+    EACH_CHUNK(chunk, KEY_CHUNK, state->item.key_tiles) {
         const uint32_t slot = input_wait_ahead(&state->keys, keeps_keys ? chunk.first / KEY_CHUNK : 0);
         if (IS_T0 && !keeps_keys) wait_until(sync_address(KEYS_FROM_B), state->keys.read + 1);
         for (uint32_t q = 0; q < queries; q++) {
@@ -41,7 +43,7 @@ static void find_offsets(state_t *state) {
                 const tiles_t keys = tiles_at(slot, TILE_FORMAT_BF16, batch.first);
                 dst_begin(WORKING_SLOTS);
                 dst_multiply((tiles_t){query_address(state, q), TILE_FORMAT_BF16}, keys, &product);
-                add_masks(&state->split, q, keys.address, tiles);
+                add_masks(state, q, keys.address, tiles);
                 dst_end();
                 if (IS_T2) {
                     track_maxima(q, tiles.count, tiles.first == 0);
@@ -76,7 +78,7 @@ INLINE tiles_t stored_totals(const state_t *state, uint32_t q) {
     return tiles_at(state->totals.layout.address, TILE_FORMAT_FP32, q * (state->item.columns.count + 1));
 }
 
-INLINE bool is_last_run(const state_t *state, span_t run) { return run.first + run.count == state->split.key_tiles; }
+INLINE bool is_last_run(const state_t *state, span_t run) { return run.first + run.count == state->item.key_tiles; }
 
 INLINE uint32_t freed_slots(const state_t *state, span_t run) {
     return state->item.frees_keys ? (run.count + KEY_CHUNK - 1) / KEY_CHUNK : 0;
@@ -109,7 +111,7 @@ static void close_sweep(state_t *state, const sweep_t *sweep) {
     dst_hand_back();
     if (is_last)
         output_publish(&state->out);
-    else if (end + state->split.run >= state->split.key_tiles)
+    else if (end + state->split.run >= state->item.key_tiles)
         output_publish(&state->totals);
     if (sweep->q + 1 < state->item.queries.count) return;
     tensix_finish();
@@ -121,13 +123,13 @@ static void close_sweep(state_t *state, const sweep_t *sweep) {
 static void gather_values(state_t *state) {
     const attention_split_t *split = &state->split;
     const uint32_t size = split->batch, depth = split->depth, width = state->item.columns.count;
-    const uint32_t phases = state->value_phases, first_masked = split->table_windows ? 0 : split->first_masked;
+    const uint32_t phases = state->value_phases, first_masked = min(split->first_masked, state->item.first_in_table);
     const uint32_t offsets = input_wait(&state->offsets);
     uint32_t buffer = 0, keys = 0, values = 0, lagging_count = 0, lagging_values = 0;
     bool holds_ones = false;
     sweep_t sweep = {0}, before;
     if (IS_T2) weights_begin();
-    EACH_CHUNK(run, split->run, split->key_tiles) {
+    EACH_CHUNK(run, split->run, state->item.key_tiles) {
         for (uint32_t q = 0; q < state->item.queries.count; q++) {
             const uint32_t query = query_address(state, q), offset = offsets + q * BF16_TILE_BYTES;
             before = sweep, sweep = (sweep_t){q, run};
@@ -140,7 +142,7 @@ static void gather_values(state_t *state) {
                 if (!holds_ones) fetch_ones(state->ones);
                 start_scores(buffer, offset, query, keys, depth, count);
                 dst_seek(buffer);
-                if (run.first + at + count > first_masked) add_masks(split, q, keys, (span_t){run.first + at, count});
+                if (run.first + at + count > first_masked) add_masks(state, q, keys, (span_t){run.first + at, count});
                 dst_hand_over();
                 if (IS_T2) scores_to_weights(count);
                 dst_hand_back();

@@ -10,8 +10,10 @@ enum { KEYS_FROM_B = 2 * RINGS }; // a sync word
 // Some query tiles of one head and window, and the columns of the values that they gather.
 typedef struct {
     uint32_t head, window;
-    span_t queries; // within the window
-    span_t columns; // within the head
+    span_t queries;          // within the window
+    span_t columns;          // within the head
+    uint32_t key_tiles;      // that any of its queries sees
+    uint32_t first_in_table; // the key tile from which the table counts
     // Keys and values that fit in their rings stay for the second pass, and for the next items if those have the same.
     bool loads_keys, frees_keys;
 } item_t;
@@ -21,24 +23,46 @@ typedef struct {
     bool holds_keys;
 } work_t;
 
-// This tile's even share of all (window, head, part of the values, query tile).
-INLINE work_t own_work(const attention_split_t *split) {
-    const uint32_t all = split->windows * split->heads * split->value_parts * split->query_tiles;
-    return (work_t){share(all, self.tiles, self.index), false};
+// Where a tile's work starts if each query tile sees as many keys as lie before it, so that work grows as a square.
+static inline uint32_t causal_start(uint32_t units, uint32_t query_tiles, uint32_t index) {
+    const uint32_t square =
+        (uint64_t)query_tiles * query_tiles * (units * index % self.tiles * (UINT32_MAX / self.tiles)) >> 32;
+    uint32_t root = 0;
+    while (root * (root + 1) < square) root++;
+    return units * index / self.tiles * query_tiles + root;
 }
 
-INLINE bool keys_fit(const attention_split_t *split) { return split->key_tiles <= split->run; }
+// This tile's even share of all (window, head, part of the values, query tile).
+INLINE work_t own_work(const attention_split_t *split) {
+    const uint32_t units = split->windows * split->heads * split->value_parts, query_tiles = split->query_tiles;
+    const bool is_causal = 4 * split->seen_ahead < min(query_tiles, split->key_tiles);
+    if (!is_causal) return (work_t){share(units * query_tiles, self.tiles, self.index), false};
+    const uint32_t first = causal_start(units, query_tiles, self.index);
+    return (work_t){{first, causal_start(units, query_tiles, self.index + 1) - first}, false};
+}
+
+INLINE bool keys_fit(const attention_split_t *split, const item_t *item) { return item->key_tiles <= split->run; }
 
 static inline item_t take_item(const attention_split_t *split, work_t *work) {
     const uint32_t unit = work->left.first / split->query_tiles, first = work->left.first % split->query_tiles;
     const uint32_t alike = min(work->left.count, split->query_tiles - first), head = unit / split->value_parts;
     const uint32_t count = share(alike, (alike + split->block - 1) / split->block, 0).count;
-    const bool loads_keys = !work->holds_keys;
+    const int32_t clear = (int32_t)(first + split->clear_ahead);
+    item_t item = {
+        .head = head % split->heads,
+        .window = head / split->heads,
+        .queries = {first, count},
+        .columns = share(split->head_tiles, split->value_parts, unit % split->value_parts),
+        .key_tiles = min(split->key_tiles, first + count - 1 + split->seen_ahead),
+        .first_in_table = !split->table_windows ? split->key_tiles
+                          : clear > 0           ? (uint32_t)clear
+                                                : 0,
+        .loads_keys = !work->holds_keys,
+    };
     work->left.first += count, work->left.count -= count;
-    work->holds_keys = count < alike && keys_fit(split) && !split->table_windows;
-    return (item_t){head % split->heads, head / split->heads,
-                    {first, count},      share(split->head_tiles, split->value_parts, unit % split->value_parts),
-                    loads_keys,          !work->holds_keys};
+    work->holds_keys = count < alike && keys_fit(split, &item) && !split->table_windows;
+    item.frees_keys = !work->holds_keys;
+    return item;
 }
 
 // A slot of keys has a row of KEY_CHUNK tiles for each tile of depth, one for the key mask, and one of the table for

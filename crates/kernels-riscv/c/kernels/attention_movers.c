@@ -52,7 +52,7 @@ static void read_keys(const attention_args_t *args, const attention_split_t *spl
     if (chunk.first + chunk.count > split->first_masked)
         read_pages(mask, repeating_page(mask, 0, item->window * split->key_tiles + chunk.first), 1, chunk.count,
                    key_row(slot, mask_row(split)));
-    for (uint32_t q = 0; split->table_windows && q < item->queries.count; q++) {
+    for (uint32_t q = 0; chunk.first + chunk.count > item->first_in_table && q < item->queries.count; q++) {
         const uint32_t unit = item->head * split->table_windows + item->window % split->table_windows;
         read_pages(table, repeating_page(table, unit * split->query_tiles + item->queries.first + q, chunk.first), 1,
                    chunk.count, key_row(slot, table_row(split, q)));
@@ -67,8 +67,8 @@ void attention_feed_scores(const attention_args_t *args, const attention_split_t
     for (work_t work = own_work(split); work.left.count;) {
         const item_t item = take_item(split, &work);
         read_queries(args, split, &queries, &item);
-        for (uint32_t pass = keys_fit(split); item.loads_keys && pass < 2; pass++)
-            EACH_CHUNK(chunk, KEY_CHUNK, split->key_tiles)
+        for (uint32_t pass = keys_fit(split, &item); item.loads_keys && pass < 2; pass++)
+            EACH_CHUNK(chunk, KEY_CHUNK, item.key_tiles)
                 read_keys(args, split, &keys, &item, chunk, pass == 0 ? chunk.count / 2 : 0);
     }
 }
@@ -101,14 +101,16 @@ static void write_results(const attention_args_t *args, const attention_split_t 
 }
 
 // The first pass wants streamed keys faster than one NoC can bring them to every tile, so B reads half of each chunk.
+// It counts the other chunks too, to keep its place in the ring.
 static void help_first_pass(const attention_args_t *args, const attention_split_t *split, ring_t *keys,
                             const item_t *item) {
-    EACH_CHUNK(chunk, KEY_CHUNK, split->key_tiles) {
-        read_key_tiles(args, split, item, chunk, (span_t){0, chunk.count / 2}, ring_reserve(keys));
-        noc_wait_reads();
-        ring_publish(keys);
-    }
-    EACH_CHUNK(chunk, KEY_CHUNK, split->key_tiles) ring_publish(keys);
+    if (!keys_fit(split, item))
+        EACH_CHUNK(chunk, KEY_CHUNK, item->key_tiles) {
+            read_key_tiles(args, split, item, chunk, (span_t){0, chunk.count / 2}, ring_reserve(keys));
+            noc_wait_reads();
+            ring_publish(keys);
+        }
+    EACH_CHUNK(chunk, KEY_CHUNK, item->key_tiles) ring_publish(keys);
 }
 
 // An item's values arrive during its first pass.
@@ -121,9 +123,9 @@ void attention_feed_values_and_write(const attention_args_t *args, const attenti
     noc_wait_reads();
     while (work.left.count) {
         const item_t item = take_item(split, &work);
-        if (!keys_fit(split)) help_first_pass(args, split, &keys, &item);
+        if (item.loads_keys) help_first_pass(args, split, &keys, &item);
         if (item.loads_keys)
-            EACH_CHUNK(chunk, KEY_CHUNK, split->key_tiles) read_values(args, split, &values, &item, chunk);
+            EACH_CHUNK(chunk, KEY_CHUNK, item.key_tiles) read_values(args, split, &values, &item, chunk);
         write_results(args, split, &out, &item);
     }
 }

@@ -14,11 +14,22 @@ use super::Scratch;
 use crate::error::Result;
 use crate::precision::{Fidelity, RIGHT_GAIN};
 use crate::program::{Program, Spread, Value};
-use crate::slots::Given;
+use crate::slots::{Figure, Given, MaskInput};
 use crate::tiles::ragged;
 
 /// A longer run of keys would save little more.
 const LONGEST_RUN: u32 = 3 * KEY_CHUNK;
+
+/// Which keys the table lets a query see. The kernel leaves out those that it is known to hide.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sight {
+    All,
+    /// None after itself. The table may hold a bias besides.
+    Causal {
+        table_is_mask: bool,
+    },
+    Given(MaskInput),
+}
 
 /// The operands are those of [`AttentionArgs`].
 pub struct Attention {
@@ -36,8 +47,7 @@ pub struct Attention {
     pub windows: usize,
     /// Keys in a window, without padding.
     pub keys: usize,
-    /// Of those, the tiles that a run needs, if not all.
-    pub seen_key_tiles: Option<Given>,
+    pub sight: Sight,
     /// The factor on the sum of products, mask and table.
     pub scale: f32,
     /// For the product with the values.
@@ -83,6 +93,8 @@ impl Attention {
             key_tiles,
             first_masked: self.key_mask.map_or(key_tiles, |_| (self.unmasked_keys / TILE_SIDE) as u32),
             table_windows: self.table.map_or(0, |(_, windows)| windows as u32),
+            seen_ahead: if matches!(self.sight, Sight::Causal { .. }) { 1 } else { key_tiles },
+            clear_ahead: if self.sight == (Sight::Causal { table_is_mask: true }) { 0 } else { i32::MIN as u32 },
             value_parts,
             block: STATISTICS.min(each_tile.min(q.tile_rows() / windows) as u32),
             run: LONGEST_RUN.min(key_tiles.next_multiple_of(KEY_CHUNK)),
@@ -91,7 +103,7 @@ impl Attention {
     }
 
     pub fn emit(self, program: &mut Program) -> Result<Value> {
-        let Self { q, k, v, bias, key_mask, table, heads, windows, keys, scale, fidelity, .. } = self;
+        let Self { q, k, v, bias, key_mask, table, heads, windows, keys, scale, fidelity, sight, .. } = self;
         let ((query_bias, key_places), table) = (bias.unzip(), table.map(|(table, _)| table));
         let (mut split, budget) = (self.split(program.tiles()), program.scratch_budget([q, k, v, q]));
         let (args, scratch) = loop {
@@ -124,7 +136,7 @@ impl Attention {
         let detail = format!("{heads} heads, {windows} x {keys} keys");
         let macs = q.shape.elements() * keys;
         let mut summary = scratch.summary(detail).multiplying(macs, SCORE_PHASES).multiplying(macs, args.value_phases);
-        summary.stops_early = self.seen_key_tiles.is_some();
+        summary.stops_early = sight != Sight::All;
         program.launch(values, out, summary, move |places| AttentionArgs {
             q: places.of(q),
             k: places.of(k),
@@ -137,9 +149,10 @@ impl Attention {
             out: places.of(out),
             ..args
         });
-        self.seen_key_tiles
-            .into_iter()
-            .for_each(|seen| program.patch(offset_of!(AttentionArgs, split.key_tiles), seen));
+        if let Sight::Given(mask) = sight {
+            program.patch(offset_of!(AttentionArgs, split.seen_ahead), Given::Reach(mask, Figure::SeenAhead));
+            program.patch(offset_of!(AttentionArgs, split.clear_ahead), Given::Reach(mask, Figure::ClearAhead));
+        }
         Ok(out)
     }
 }

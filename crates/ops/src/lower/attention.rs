@@ -6,7 +6,7 @@ use lensing_graph::{self as graph, Bias, Grid, MASKED, Node, Op, Shape, Tensor};
 
 use super::Lowering;
 use crate::error::Result;
-use crate::kernels::attention::Attention;
+use crate::kernels::attention::{Attention, Sight};
 use crate::kernels::gather::gather_rows;
 use crate::kernels::map::{Chain, convert};
 use crate::kernels::matmul::{Product, Right};
@@ -14,7 +14,7 @@ use crate::kernels::shuffle::{Element, shuffle};
 use crate::kernels::{affine, unary};
 use crate::precision::{Fidelity, LEFT_GAIN, WHOLE_BF16_PHASES};
 use crate::program::Value;
-use crate::slots::Given;
+use crate::slots::MaskInput;
 use crate::tiles::{padded, ragged};
 
 /// A mask in the kernel's terms, and the keys at the start of each window that need none.
@@ -115,7 +115,10 @@ impl Lowering<'_, '_> {
             heads,
             windows,
             keys: keys.length,
-            seen_key_tiles: self.seen_key_tiles(node),
+            sight: match (form.causal, form.bias) {
+                (true, bias) => Sight::Causal { table_is_mask: bias == Bias::None },
+                (false, _) => self.mask_input(node).map_or(Sight::All, Sight::Given),
+            },
             scale,
             fidelity: Fidelity::of(self.program.options.precision, node.accuracy, Format::Bf16),
         };
@@ -224,14 +227,11 @@ impl Lowering<'_, '_> {
         Ok(made)
     }
 
-    /// How far an attention must read its keys and values, where each run's mask decides that.
-    pub(super) fn seen_key_tiles(&self, node: &Node) -> Option<Given> {
-        let Op::Attention(graph::Attention { windows: 1, key_mask: false, bias: Bias::Mask, .. }) = node.op else {
-            return None;
-        };
-        let (place, keys) = (self.input_place(node.inputs[3])?, node.inputs[1].rows());
-        // The kernel would take whichever tile comes last for the ragged one.
-        (ragged(keys) == 0).then_some(Given::SeenKeyTiles { place, keys })
+    /// An attention's mask for each query, if each run gives it.
+    pub(super) fn mask_input(&self, node: &Node) -> Option<MaskInput> {
+        let Op::Attention(graph::Attention { bias: Bias::Mask, .. }) = node.op else { return None };
+        let mask = *node.inputs.last()?;
+        Some(MaskInput { place: self.input_place(mask)?, keys: mask.cols() })
     }
 
     fn mask_table(&mut self, shape: Shape, hides: impl Fn(usize, usize) -> bool + Sync) -> Result<Value> {

@@ -1,13 +1,13 @@
 //! `put_rows`, which changes a state in place where it can, and copies only the keys that attention will see.
 
-use lensing_graph::{Node, Op, Stages, State, Tensor};
+use lensing_graph::{Attention, Node, Op, Stages, State, Tensor};
 
 use super::Lowering;
 use crate::error::Result;
 use crate::kernels::map::convert;
 use crate::kernels::splice::Splice;
 use crate::program::Value;
-use crate::slots::Given;
+use crate::slots::{Figure, Given};
 
 impl Lowering<'_, '_> {
     fn readers(&self, index: usize) -> impl Iterator<Item = &Node> {
@@ -35,12 +35,13 @@ impl Lowering<'_, '_> {
     fn seen_tiles(&self, index: usize, stores: usize) -> Option<Given> {
         let is_result = self.graph.results(Stages::Keep).any(|(_, x)| x.index() == index);
         let is_copied = self.graph.stores().iter().filter(|(_, x)| x.index() == index).count() > stores;
-        let mut extents = self.readers(index).map(|reader| {
+        let mut masks = self.readers(index).map(|reader| {
             let is_other_operand = |(place, x): (usize, &Tensor)| x.index() == index && !(1..=2).contains(&place);
-            self.seen_key_tiles(reader).filter(|_| !reader.inputs.iter().enumerate().any(is_other_operand))
+            let stops_early = matches!(reader.op, Op::Attention(Attention { windows: 1, causal: false, .. }));
+            self.mask_input(reader).filter(|_| stops_early && !reader.inputs.iter().enumerate().any(is_other_operand))
         });
-        let first = extents.next()??;
-        (!is_result && !is_copied && extents.all(|extent| extent == Some(first))).then_some(first)
+        let first = masks.next()??;
+        (!is_result && !is_copied && masks.all(|mask| mask == Some(first))).then_some(Given::Reach(first, Figure::Read))
     }
 
     pub(super) fn put_rows(&mut self, index: usize, node: &Node) -> Result<Value> {

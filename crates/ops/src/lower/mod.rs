@@ -88,7 +88,8 @@ pub fn lower(program: &mut Program, graph: &Graph, stages: Stages) -> Result<End
         lowering.program.layer = layer(node);
         let lowered = live[index].then(|| lowering.node(index, node)).transpose()?;
         lowering.lowered.push(lowered);
-        if lowering.reader_counts[index] > 1 {
+        // Holding back what is only stored would keep its operands in L1 to the end.
+        if lowering.reader_counts[index] > 1 || graph.stores().iter().any(|(_, x)| x.index() == index) {
             lowering.settle(index)?;
         }
     }
@@ -198,7 +199,10 @@ impl Lowering<'_, '_> {
                 continue;
             }
             let mut value = self.value(*x, STATE_FORMAT)?;
-            if value.format != STATE_FORMAT || !matches!(self.program.storage[value.id].home, Home::Planned) {
+            let is_load = |node: &Node| matches!(&node.op, Op::Load(loaded) if loaded.id() == state.id());
+            let is_loaded_later = self.graph.nodes()[x.index()..].iter().any(is_load);
+            let is_planned = matches!(self.program.storage[value.id].home, Home::Planned);
+            if value.format != STATE_FORMAT || !is_planned || is_loaded_later {
                 value = Chain::of(value).emit(self.program, STATE_FORMAT);
             }
             self.program.storage[value.id].home = Home::Resident(self.program.resident.state(state)?);

@@ -35,6 +35,15 @@ fn a_state_passes_between_captures_and_changes_only_when_a_run_ends() {
     run(&mut backend.capture(&g, Stages::Skip).unwrap(), &[&[1.0, 2.0, -3.0]]);
     assert_eq!(run(&mut double, &[]), [3.0, 6.0, -9.0]);
     assert_eq!(run(&mut double, &[]), [6.0, 12.0, -18.0]);
+
+    let mut g = Graph::new();
+    let x = g.input(shape);
+    let new = g.affine(x, 1.0, 1.0).unwrap();
+    g.store(&state, new).unwrap();
+    let old = g.load(&state);
+    g.output("result", old);
+    assert_eq!(run(&mut backend.capture(&g, Stages::Skip).unwrap(), &[&[0.0; 3]]), [4.0, 8.0, -12.0]);
+    assert_eq!(run(&mut double, &[]), [3.0; 3]);
 }
 
 /// Layers whose results reuse each other's memory.

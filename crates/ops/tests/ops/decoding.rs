@@ -83,6 +83,23 @@ fn a_mask_for_each_query() {
     }
 }
 
+/// Long enough for a tile to have queries whose keys fit in its rings, and then some whose keys do not.
+#[test]
+fn a_causal_edge_in_a_mask_or_an_option() {
+    let bench = Bench::new();
+    for ([queries, keys], heads, is_option) in
+        [([600, 600], 100, true), ([1100, 1140], 5, false), ([70, 700], 1, false)]
+    {
+        bench.check([queries, keys], 8e-3, |case| {
+            let (q, k, v) = (case.input(queries, heads * 32), case.input(keys, 32), case.input(keys, 32));
+            let mask = (0..queries * keys).map(|at| if at % keys <= at / keys + keys - queries { 0.0 } else { MASKED });
+            let options = AttentionOptions::heads(heads).kv_heads(1);
+            let options = if is_option { options.causal() } else { options.mask(case.input_of(queries, keys, mask)) };
+            case.g.attention(q, k, v, options)
+        });
+    }
+}
+
 const CACHE: Shape = Shape::new(1024, 64);
 const NEW: Shape = Shape::new(12, CACHE.cols);
 
