@@ -153,18 +153,29 @@ INLINE void rescale(bool macros) {
     }
 }
 
-void normalise_by_total(uint32_t tiles, uint32_t gain) {
-    v_seek(dst_half + tiles * SLOT_ROWS - GROUP_ROWS);
-    set_rewind(tiles);
-    v_bits(L7, gain);
+INLINE void divide_groups(uint32_t tiles, bool macros) {
     for (uint32_t group = 0; group < ROW_GROUPS; group++) {
         v_load(L4, GROUP_ROWS);
         v_load_then(L5, GROUP_ROWS + STRIP_ROWS, REWIND);
         v_add(L4, L4, L5);
         v_reciprocal(FACTOR, L4, L5);
         v_mul(FACTOR, FACTOR, L7);
-        for (uint32_t tile = 0; tile < tiles; tile++) with_macros ? rescale(true) : rescale(false);
+#pragma GCC unroll 2
+        for (uint32_t tile = 0; tile < tiles; tile++) rescale(macros);
     }
+}
+
+void normalise_by_total(uint32_t tiles, uint32_t gain) {
+    v_seek(dst_half + tiles * SLOT_ROWS - GROUP_ROWS);
+    set_rewind(tiles);
+    v_bits(L7, gain);
+    // The core's branches would set the pace, so the usual head size gets a loop without any.
+    if (!with_macros)
+        divide_groups(tiles, false);
+    else if (tiles == 2)
+        divide_groups(2, true);
+    else
+        divide_groups(tiles, true);
     BOTH(idle) v_nop();
 }
 
