@@ -14,7 +14,7 @@ SCENE := tests/data/sam3/scenes/scene-6.png
 CAT := tests/data/vit/goldens/chelsea-224.png
 PHOTO := tests/data/sam3/full/chelsea-1008.png
 
-.PHONY: demo build test lint verify verify-ttsim bench bench-mini bench-vit bench-full bench-matmul bench-cpu compilers rust-linters python
+.PHONY: demo build test lint verify verify-ttsim bench bench-mini bench-vit bench-full bench-matmul bench-cpu compilers rust-linters python ffmpeg
 # Cargo uses every core by itself, and a benchmark must have them all.
 .NOTPARALLEL:
 
@@ -28,7 +28,7 @@ demo: build
 build: compilers
 	cargo build $(CARGO_FLAGS) -p lensing-cli
 
-test: lint
+test: lint ffmpeg
 	cargo test $(CARGO_FLAGS) --workspace
 
 lint: compilers rust-linters $(LINTERS)/installed
@@ -79,6 +79,9 @@ rust-linters:
 	@{ cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1 || \
 		if command -v rustup >/dev/null; then rustup component add clippy rustfmt; \
 		else $(APT_INSTALL) rust-clippy rustfmt; fi
+
+ffmpeg:
+	@command -v ffmpeg >/dev/null || { $(APT_INSTALL) ffmpeg; }
 
 python:
 	@python3 -c 'import ensurepip, venv' 2>/dev/null || { $(APT_INSTALL) python3 python3-venv; }

@@ -45,7 +45,7 @@ def test_unreadable_files_are_reported_and_skipped(photos: Path, out: Path) -> N
 
     done = run("label", photos, *CAR, "--out", out, status=3)
     assert "2 images labelled on cpu" in done.stdout and "5 files skipped" in done.stdout
-    for cause in ["cut.png: the file is truncated", "empty.jpg: ", "gone.png: No such", "HEIC, AVIF", "not UTF-8"]:
+    for cause in ["cut.png: the file is truncated", "empty.jpg: ", "gone.png: No such", "HEIC and AVIF", "not UTF-8"]:
         assert cause in done.stdout and cause in done.stderr
     assert len(read_json(out / "annotations.json")["images"]) == 2
 

@@ -18,6 +18,7 @@ mod profile;
 mod progress;
 mod segment;
 mod serve;
+mod video;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -27,12 +28,13 @@ use clap::Parser;
 use lensing::report::{cut_warning, printable};
 
 use crate::collection::Incomplete;
+use crate::video::CutShort;
 
 /// SAM 3 and other vision transformers on the Tenstorrent Blackhole
 #[derive(Parser)]
 #[command(name = "lensing", version)]
 enum Command {
-    /// Find every instance of a phrase in an image, each with a mask, a box and a score
+    /// Find every instance of a phrase in an image or a video, each with a mask, a box and a score
     Segment(segment::Arguments),
     /// Find objects, text and the elements of a screen with LocateAnything, as boxes or points
     Locate(locate::Arguments),
@@ -89,12 +91,20 @@ pub fn run(command_line: Vec<OsString>) -> u8 {
     match outcome {
         Ok(()) => 0,
         // A reader such as `head` has seen all that it wants.
-        Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => 0,
+        Err(error) if is_broken_pipe(&error) => 0,
         Err(error) => {
             tell(&format!("error: {error:#}"));
-            if error.is::<Incomplete>() { Incomplete::EXIT_STATUS } else { 1 }
+            match error.downcast_ref() {
+                Some(&CutShort { exit_status, .. }) => exit_status,
+                None if error.is::<Incomplete>() => Incomplete::EXIT_STATUS,
+                None => 1,
+            }
         }
     }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Writes a command's results to standard output.

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use lensing::Image;
+use lensing_video::Format;
 use tempfile::NamedTempFile;
 
 /// A place where a file can be written.
 pub struct Output {
     /// As the user gave it.
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 impl Output {
@@ -43,6 +44,15 @@ impl Output {
         Ok(output)
     }
 
+    /// Like [`Output::new`], and refuses an extension that names no video format.
+    pub fn for_video(path: &Path, taken: &[&Path]) -> Result<(Self, Format)> {
+        let output = Self::new(path, taken)?;
+        if output.is_stream() {
+            bail!("{}: a video cannot go to a pipe or a device; name a file", output.failure());
+        }
+        Format::of(path).with_context(|| output.failure()).map(|format| (output, format))
+    }
+
     pub fn write_image(&self, image: &Image) -> Result<()> {
         self.write(&self.encode(image)?)
     }
@@ -50,7 +60,7 @@ impl Output {
     pub fn write(&self, contents: &[u8]) -> Result<()> {
         let replace = |mut draft: NamedTempFile| {
             draft.write_all(contents)?;
-            draft.persist(resolved(&self.path)).map(drop).map_err(|failure| failure.error)
+            self.keep(draft)
         };
         let written = if self.is_stream() { fs::write(&self.path, contents) } else { self.draft().and_then(replace) };
         written.with_context(|| self.failure())
@@ -67,13 +77,18 @@ impl Output {
     }
 
     /// An empty file in the same folder, which vanishes unless it is kept.
-    fn draft(&self) -> io::Result<NamedTempFile> {
+    pub fn draft(&self) -> io::Result<NamedTempFile> {
         const READ_AND_WRITE_WITHIN_UMASK: u32 = 0o666;
         let permissions = Permissions::from_mode(READ_AND_WRITE_WITHIN_UMASK);
         tempfile::Builder::new().permissions(permissions).tempfile_in(resolved(&self.path).with_file_name(""))
     }
 
-    fn failure(&self) -> String {
+    /// Puts a [`draft`](Self::draft) in the file's place.
+    pub fn keep(&self, draft: NamedTempFile) -> io::Result<()> {
+        draft.persist(resolved(&self.path)).map(drop).map_err(|failure| failure.error)
+    }
+
+    pub fn failure(&self) -> String {
         format!("cannot write {}", self.path.display())
     }
 }

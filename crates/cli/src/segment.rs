@@ -6,18 +6,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use lensing::report::{MaskFormat, Milliseconds, PromptReport, Report};
+use lensing::report::{MaskFormat, Milliseconds, PromptReport, Report, cut_warning};
+use lensing::staged::{Pending, Prepared};
 use lensing::{Device, Image, Precision, Prompt, Sam3, Segmentation};
 
-use crate::options::open_image;
 use crate::output::Output;
+use crate::video::{Annotated, Clip, Input, VideoOptions};
 use crate::{dump, print, printable, progress, tell, warn_of_cut};
 
 const BOX: &str = "X0,Y0,X1,Y1";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A PNG, JPEG, WebP, TIFF, BMP or GIF file
+    /// A PNG, JPEG, WebP, TIFF, BMP or GIF file, or a video
+    #[arg(value_name = "FILE")]
     image: PathBuf,
     /// What to find, such as "red car"; repeat it for more phrases
     #[arg(long = "prompt", value_name = "PHRASE")]
@@ -47,10 +49,10 @@ pub struct Arguments {
     #[arg(long, default_value = "png", ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(MaskFormat::NAMES).try_map(|name| name.parse::<MaskFormat>()))]
     mask_format: MaskFormat,
-    /// Write the image with the results drawn on it
+    /// Write the image or the video with the results drawn on it
     #[arg(long, value_name = "OUT.png")]
     overlay: Option<PathBuf>,
-    /// Print JSON in place of a table
+    /// Print JSON in place of a table; a video always gives a line of JSON for each frame
     #[arg(long)]
     json: bool,
     /// Write the network's stages for the first phrase, as safetensors
@@ -59,6 +61,8 @@ pub struct Arguments {
     /// Take the pixels as they are stored, without turning them as their EXIF data says
     #[arg(long)]
     ignore_exif: bool,
+    #[command(flatten)]
+    video: VideoOptions,
 }
 
 /// The hash of each capture's commands, as `lensing profile` gives it. The CPU has none.
@@ -96,13 +100,25 @@ impl Arguments {
         };
         Ok(prompts.into_iter().map(complete).collect())
     }
+
+    fn load(&self) -> Result<(Device, Sam3)> {
+        let device = Device::open(&self.device, self.precision)?;
+        let model = Sam3::load(&self.model, &device)?;
+        if self.device.eq_ignore_ascii_case("auto") {
+            tell(&format!("running on {}", device.name()));
+        }
+        Ok((device, model))
+    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     // All that can be refused quickly is refused before a model is fetched or run.
     let prompts = arguments.prompts()?;
     let started = Instant::now();
-    let image = open_image(&arguments.image, arguments.ignore_exif)?;
+    let image = match arguments.video.open(&arguments.image, arguments.ignore_exif)? {
+        Input::Image(image) => image,
+        Input::Video(clip) => return segment_video(arguments, prompts, *clip),
+    };
     let decoding = started.elapsed();
     prompts.iter().try_for_each(|prompt| prompt.check(&image))?;
     let inputs = [arguments.image.as_path(), &arguments.model];
@@ -110,11 +126,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let taken: Vec<_> = inputs.into_iter().chain(arguments.overlay.as_deref()).collect();
     let dump = arguments.dump.as_deref().map(|path| Output::new(path, &taken)).transpose()?;
 
-    let device = Device::open(&arguments.device, arguments.precision)?;
-    let mut model = Sam3::load(&arguments.model, &device)?;
-    if arguments.device.eq_ignore_ascii_case("auto") {
-        tell(&format!("running on {}", device.name()));
-    }
+    let (device, mut model) = arguments.load()?;
     let results = segment(&mut model, &image, &prompts, dump.is_some())?;
 
     if let Some(output) = overlay {
@@ -125,12 +137,34 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let buffers = model.buffers().into_iter().collect();
     let text = if arguments.json {
-        let report = report(arguments, &image, &model, &device, &results, decoding)?;
+        let report = report(arguments, &image, model.input_size(), &device, &results, [decoding, Duration::ZERO])?;
         serde_json::to_string(&Json { report, buffers })?
     } else {
         table(&image, &device, &results, &buffers)
     };
     print(&text)
+}
+
+fn segment_video(arguments: &Arguments, prompts: Vec<Prompt>, mut clip: Clip) -> Result<()> {
+    prompts.iter().try_for_each(|prompt| prompt.check(&clip.first.image))?;
+    clip.plan_outputs(arguments.overlay.as_deref(), arguments.dump.as_deref(), &[&arguments.image, &arguments.model])?;
+    let (device, mut model) = arguments.load()?;
+    let (preparer, input_size) = (model.preparer(), model.input_size());
+    let run = move |image: Prepared| {
+        let pending = prompts.iter().map(|prompt| model.run(&image, prompt));
+        Ok((pending.collect::<lensing::Result<Vec<_>>>()?, image.spent()))
+    };
+    let prepare = move |image: &Image| Ok(preparer.prepare(image));
+    clip.annotate(("instance", &device.name()), prepare, run, |frame, (pending, preparing), draw| {
+        let results: Vec<_> = pending.into_iter().map(Pending::finish).collect();
+        let cut = results.iter().filter(|result| result.phrase_was_cut());
+        Ok(Annotated {
+            json: report(arguments, &frame.image, input_size, &device, &results, [frame.decoding, preparing])?,
+            picture: draw.then(|| lensing::overlay(&frame.image, &results)),
+            found: results.iter().map(|result| result.instances().len()).sum(),
+            warnings: cut.map(|result| cut_warning(result.phrase())).collect(),
+        })
+    })
 }
 
 /// Answers each prompt, with a progress bar if standard error is a terminal.
@@ -149,20 +183,22 @@ fn segment(model: &mut Sam3, image: &Image, prompts: &[Prompt], keep_stages: boo
     prompts.iter().enumerate().map(answer).collect()
 }
 
+/// `preparing` is what the results do not count themselves.
 fn report(
     arguments: &Arguments,
     image: &Image,
-    model: &Sam3,
+    input_size: usize,
     device: &Device,
     results: &[Segmentation],
-    decoding: Duration,
+    [decoding, preparing]: [Duration; 2],
 ) -> Result<Report> {
     let (started, mask_format) = (Instant::now(), arguments.mask_format);
-    let timings: Vec<_> = results.iter().map(Segmentation::timing).collect();
+    let mut timings: Vec<_> = results.iter().map(Segmentation::timing).collect();
+    timings[0].preprocess += preparing;
     Ok(Report {
         width: image.width(),
         height: image.height(),
-        input_size: model.input_size(),
+        input_size,
         threshold: arguments.threshold,
         mask_format,
         device: device.name(),

@@ -50,14 +50,15 @@ pub fn stored_size(file: &[u8]) -> Result<(u32, u32), ImageError> {
 
 fn format(start: &[u8]) -> Result<ImageFormat, ImageError> {
     const BIG_TIFF: [&[u8]; 2] = [b"II+\0", b"MM\0+"];
+    const HEIF_BRANDS: [&[u8]; 4] = [b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypavif"];
     match image::guess_format(start) {
         Ok(format) if format.reading_enabled() => Ok(format),
         _ if BIG_TIFF.iter().any(|magic| start.starts_with(magic)) => Ok(ImageFormat::Tiff),
         _ if start.is_empty() => Err(damaged("it is empty")),
-        _ if start.get(4..8) == Some(b"ftyp") => {
-            Err(ImageError::Unsupported("HEIC, AVIF and video files are not read".into()))
+        _ if start.get(4..12).is_some_and(|brand| HEIF_BRANDS.contains(&brand)) => {
+            Err(ImageError::Unsupported("HEIC and AVIF files are not read".into()))
         }
-        _ => Err(ImageError::Unsupported("it is not a PNG, JPEG, WebP, TIFF, BMP or GIF image".into())),
+        _ => Err(ImageError::UnknownKind),
     }
 }
 

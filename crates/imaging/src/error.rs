@@ -9,7 +9,10 @@ pub enum ImageError {
     /// The file could not be read.
     #[error("{0}; check the path")]
     Io(std::io::Error),
-    /// The file is of a kind that is not read.
+    /// The file does not start as an image does.
+    #[error("it is not a PNG, JPEG, WebP, TIFF, BMP or GIF image; convert it to PNG or JPEG")]
+    UnknownKind,
+    /// The file is an image of a kind that is not read.
     #[error("{0}; convert it to PNG or JPEG")]
     Unsupported(String),
     /// The file is of a known kind, but incomplete or corrupt.

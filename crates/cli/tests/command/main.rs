@@ -4,6 +4,7 @@ mod care;
 mod hub;
 mod profile;
 mod segment;
+mod video;
 mod vits;
 
 use std::path::PathBuf;
@@ -34,10 +35,15 @@ impl User {
         self.variables.push((variable, value.into()));
     }
 
-    fn run(&self, arguments: &[&str]) -> Output {
+    fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_lensing"));
         command.current_dir(&self.home).env_clear().env("HOME", self.home.path()).envs(self.variables.iter().cloned());
-        command.args(arguments).output().unwrap()
+        command.args(arguments);
+        command
+    }
+
+    fn run(&self, arguments: &[&str]) -> Output {
+        self.command(arguments).output().unwrap()
     }
 
     /// Runs `lensing segment --device cpu` with `arguments`.
