@@ -34,8 +34,8 @@ impl Source {
         if let Some(url) = &self.server {
             return Ok(Server::connect(url)?.model());
         }
-        let ModelOptions { model, precision, .. } = &self.models;
-        let weights = Sam3::load(model, &Device::open("cpu", *precision)?)?.fingerprint();
+        let ModelOptions { model, devices } = &self.models;
+        let weights = Sam3::load(model, &Device::open("cpu", devices.precision)?)?.fingerprint();
         Ok(Model { name: model.display().to_string(), weights })
     }
 

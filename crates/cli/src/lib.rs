@@ -38,7 +38,7 @@ enum Command {
     Segment(segment::Arguments),
     /// Find objects, text and the elements of a screen with LocateAnything, as boxes or points
     Locate(locate::Arguments),
-    /// Answer requests to segment over HTTP, with a page to try them on
+    /// Answer requests to segment and to locate over HTTP, with a page to try them on
     Serve(serve::Arguments),
     /// Label a folder of images, as a training set in COCO's or YOLO's format
     Label(label::Arguments),

@@ -14,6 +14,18 @@ pub struct ModelOptions {
     /// A Hub id, a folder, a .safetensors or .pt file, mini or synthetic
     #[arg(long, default_value = Sam3::DEFAULT_MODEL)]
     pub model: PathBuf,
+    #[command(flatten)]
+    pub devices: Devices,
+}
+
+impl ModelOptions {
+    pub fn load(&self) -> Result<Vec<(Device, Sam3)>> {
+        self.devices.load(|device| Sam3::load(&self.model, device))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Devices {
     /// auto, card, card:N, card:all, emulator, ttsim or cpu; repeat it to share the work
     #[arg(long, default_value = "auto")]
     device: Vec<String>,
@@ -22,12 +34,12 @@ pub struct ModelOptions {
     pub precision: Precision,
 }
 
-impl ModelOptions {
-    /// Opens each device and puts the model on it. If that works, says which devices were not named outright.
-    pub fn load(&self) -> Result<Vec<(Device, Sam3)>> {
+impl Devices {
+    /// Opens each and has `load` put a model on it. If that works, says which devices were not named outright.
+    pub fn load<M>(&self, load: impl Fn(&Device) -> lensing::Result<M>) -> Result<Vec<(Device, M)>> {
         let devices = Device::open_all(&self.device, self.precision)?;
         let names: Vec<_> = devices.iter().map(Device::name).collect();
-        let load = |device: Device| Sam3::load(&self.model, &device).map(|model| (device, model));
+        let load = |device: Device| load(&device).map(|model| (device, model));
         let models = devices.into_iter().map(load).collect::<lensing::Result<_>>()?;
         if names != self.device {
             tell(&format!("running on {}", names.join(", ")));

@@ -12,6 +12,10 @@ export function saveJson(answer, stem) {
   save(new Blob([JSON.stringify(answer)], { type: "application/json" }), `${stem}.json`);
 }
 
+export function saveLines(answers, stem) {
+  save(new Blob(answers.map((answer) => `${JSON.stringify(answer)}\n`), { type: "application/jsonl" }), `${stem}.jsonl`);
+}
+
 /** A ZIP file of one black and white PNG for each instance. */
 export async function saveMasks({ width, height, results }, stem) {
   const canvas = new OffscreenCanvas(width, height);

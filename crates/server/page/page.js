@@ -1,27 +1,30 @@
-// The page's state and controls. Whatever comes from a user or the server is set as text, never as HTML.
+// The page's state and controls.
 
-import { saveJson, saveMasks } from "./downloads.js";
+import { saveJson, saveLines, saveMasks } from "./downloads.js";
+import { $, count, phrases, showTimings, stamp } from "./elements.js";
+import * as instances from "./instances.js";
+import * as locating from "./locating.js";
 import * as picture from "./picture.js";
-import { call, segment, setToken } from "./service.js";
+import { call, locate, segment, setToken } from "./service.js";
+import * as video from "./video.js";
 
-const PALETTE = ["#ff5ea8", "#00e5ff", "#ffd600", "#b284ff", "#ff8a30", "#60ff8c", "#70a8ff", "#ffbeaa"];
 const POLL_MS = 400;
+const SEGMENT = "segment";
 
-const $ = (id) => document.getElementById(id);
-const stamp = (id) => $(id).content.firstElementChild.cloneNode(true);
-const element = (name, textContent) => Object.assign(document.createElement(name), { textContent });
-const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
-
+/** The title, the example and the hint of each task. */
+const tasks = { [SEGMENT]: ["Segment", $("phrases").placeholder, $("hint").textContent], ...locating.TASKS };
 let file = null;
 /** Each has `edges`, `positive`, and the `phrase` that it belongs to, which is empty for all. */
 let boxes = [];
-let answer = null;
-/** For each phrase of the answer, its element and a view of each instance. */
-let groups = [];
+/** The answer for the image, or for each frame that is done: its `found`, its `roundTrip` and a frame's `seconds`. */
+let answers = [];
+/** The timer that steps through them. */
+let playing = null;
 /** Aborts the request under way. */
 let running = null;
 
-const phrases = () => $("phrases").value.split(/[,，、]/).map((phrase) => phrase.trim()).filter(Boolean);
+const task = () => $("task").value || SEGMENT;
+const canRun = () => file && (task() === "detect_text" || phrases().length);
 const stem = () => file.name.replace(/\.[^.]*$/, "") || "image";
 
 /** `action` as a handler whose failure is shown. */
@@ -41,145 +44,206 @@ const reporting = (action) => async (...given) => {
 };
 
 async function describeServer() {
-  const { model, precision, devices } = await call("info");
-  const names = devices.map((device) => device.name).join(", ");
-  Object.assign($("device"), { hidden: false, textContent: `${model} on ${names} · ${precision}` });
+  const { models, precision, devices } = await call("info");
+  const names = (things) => things.map(({ name }) => name).join(", ");
+  const title = `${names(models)} on ${names(devices)} · ${precision}`;
+  Object.assign($("device"), { hidden: false, textContent: title, title });
   $("login").hidden = true;
-  $("sample").hidden = model !== "mini";
-  if (model === "mini") {
-    $("hint").textContent = "mini knows only drawn streets: car, person, tree, house, traffic light and cloud. Put commas between phrases.";
+  $("sample").hidden = models[0].name !== "mini";
+  if (models[0].name === "mini") {
+    tasks[SEGMENT][2] = "mini knows only drawn streets: car, person, tree, house, traffic light and cloud. Put commas between phrases.";
   }
+  $("task").replaceChildren(...models.map(({ route }) => {
+    const [label, offered] = route === "/locate" ? ["LocateAnything", Object.keys(locating.TASKS)] : ["SAM 3", [SEGMENT]];
+    const choices = Object.assign(document.createElement("optgroup"), { label });
+    choices.append(...offered.map((name) => new Option(tasks[name][0], name)));
+    return choices;
+  }));
+  $("tasks").hidden = $("task").length < 2;
+  showTask();
+}
+
+function showTask() {
+  const [, example, hint] = tasks[task()];
+  const segments = task() === SEGMENT;
+  Object.assign($("phrases"), { placeholder: example, disabled: task() === "detect_text" });
+  $("hint").textContent = hint;
+  $("go").textContent = segments ? "Segment" : "Locate";
+  $("settings").hidden = segments;
+  $("example-boxes").hidden = !segments;
+  picture.allowExamples(segments);
+}
+
+/** Ends the request under way, and takes all results off the page. */
+function forget() {
+  running?.abort();
+  pause();
+  answers = [];
+  locating.forgetColours();
+  showAnswer({});
+  $("timeline").hidden = true;
+  $("status").textContent = $("frame-status").textContent = "";
 }
 
 async function open(chosen) {
   if (!chosen) return;
-  running?.abort();
+  forget();
   [file, boxes] = [chosen, []];
   showBoxes();
-  showAnswer(null);
-  const shown = await picture.show(chosen);
+  $("video-options").hidden = !video.isVideo(file);
+  const shown = await picture.show(chosen).catch((error) => {
+    if (file !== chosen) return;
+    [file, $("empty").hidden, $("video-options").hidden, $("file-name").textContent] = [null, false, true, ""];
+    throw error;
+  });
   if (file !== chosen) return;
   $("empty").hidden = true;
   $("add-box").disabled = false;
   $("file-name").textContent = shown ? `${file.name} · ${picture.size.width} × ${picture.size.height}` : file.name;
-  $("status").textContent = shown ? "" : "This browser cannot show the file. If the server can read it, its masks appear on grey.";
-  if (phrases().length) await run();
+  $("status").textContent = shown ? "" : "This browser cannot show the file. If the server can read it, its results appear on grey.";
+  if (canRun()) await run();
   else $("phrases").focus({ preventScroll: true });
 }
 
-async function run() {
-  running?.abort();
+/** The function that puts the form's question about an image to the server. */
+function request(signal) {
+  if (task() !== SEGMENT) {
+    const question = locating.question(task());
+    return (image) => locate(image, question, signal);
+  }
   const prompts = phrases();
-  if (!file) throw new Error("Choose an image first.");
   if (!prompts.length && !boxes.length) throw new Error("Type what to find, or drag a box around an example.");
   const exemplars = boxes.map(({ edges, positive, phrase }) => {
     return { box_xyxy: edges, positive, prompt_index: prompts.includes(phrase) ? prompts.indexOf(phrase) : null };
   });
-  const mine = (running = new AbortController());
-  const started = performance.now();
-  document.body.classList.add("busy");
-  followProgress(mine.signal, started);
-  try {
-    const found = await segment(file, { prompts, exemplars, floor: $("threshold").min }, mine.signal);
+  return (image) => segment(image, { prompts, exemplars, floor: $("threshold").min }, signal);
+}
+
+async function run() {
+  running?.abort();
+  if (!file) throw new Error("Choose an image or a video first.");
+  const mine = new AbortController();
+  const post = request(mine.signal);
+  const ask = async (image) => {
+    const [started, found] = [performance.now(), await post(image)];
     mine.signal.throwIfAborted();
-    showAnswer(found, performance.now() - started);
-  } catch (error) {
-    if (!mine.signal.aborted) showAnswer(null);
-    throw error;
+    return { found, roundTrip: performance.now() - started };
+  };
+  const plan = video.isVideo(file) && video.plan();
+  if (plan) forget();
+  running = mine;
+  const state = plan ? "stepping" : "busy";
+  document.body.classList.remove("stepping", "busy");
+  document.body.classList.add(state);
+  try {
+    await (plan ? runVideo(ask, plan, mine.signal) : runImage(ask, mine.signal));
   } finally {
     mine.abort();
-    if (running === mine) document.body.classList.remove("busy");
+    if (running === mine) document.body.classList.remove(state);
   }
 }
 
-/** Shows what the device is doing, until `signal` ends that. */
-async function followProgress(signal, started) {
+async function runImage(ask, signal) {
+  followProgress(signal, (doing, share) => {
+    if (doing) $("progress").value = share;
+    else $("progress").removeAttribute("value");
+    $("status").textContent = doing || (task() === SEGMENT ? "Segmenting…" : "Locating…");
+  });
+  try {
+    answers = [await ask(file)];
+  } catch (error) {
+    if (!signal.aborted) forget();
+    throw error;
+  }
+  locating.forgetColours();
+  showAnswer(answers[0]);
+}
+
+/** Whatever ends it early, the frames that are done stay. */
+async function runVideo(ask, plan, signal) {
+  const done = answers;
+  const tell = (more) => {
+    if (done === answers) $("frame-status").textContent = `${done.length} of ${count(plan.total, "frame")} done. ${more}`;
+  };
+  $("progress").value = 0;
+  followProgress(signal, tell);
+  try {
+    for await (const { seconds, image } of video.frames($("video").src, plan)) {
+      const answer = await ask(image);
+      const follows = done.length === 0 || $("frame").valueAsNumber === done.length - 1;
+      $("frame").max = done.push({ ...answer, seconds }) - 1;
+      $("progress").value = done.length / plan.total;
+      $("timeline").hidden = false;
+      if (follows) showFrame(done.length - 1);
+    }
+  } catch (error) {
+    signal.throwIfAborted();
+    throw error;
+  } finally {
+    tell(done.length && done.length < plan.total ? "The run ended early, and these are kept." : "");
+  }
+}
+
+/** Has `tell` told what the device is doing, and what share of that is done, until `signal` ends that. */
+async function followProgress(signal, tell) {
+  const started = performance.now();
   let health = null;
   while (!signal.aborted) {
     const device = health?.devices.find(({ step }) => step);
-    if (device) $("progress").value = device.progress;
-    else $("progress").removeAttribute("value");
     const others = health?.requests > 1 ? `, with ${count(health.requests - 1, "other request")}` : "";
     const seconds = Math.round((performance.now() - started) / 1000);
-    $("status").textContent = device ? `${device.name} is ${device.step}${others} · ${seconds} s` : "Segmenting…";
+    tell(device ? `${device.name} is ${device.step}${others} · ${seconds} s` : "", device?.progress);
     await new Promise((resume) => setTimeout(resume, POLL_MS));
     health = await call("health", { signal }).catch(() => null);
   }
 }
 
-function showAnswer(found, roundTrip) {
-  answer = found;
+function showAnswer({ found, roundTrip }) {
   picture.clearInstances();
-  $("results").hidden = !answer;
-  if (answer) picture.setSize(answer.width, answer.height);
-  groups = (answer?.results ?? []).map(addGroup);
-  $("groups").replaceChildren(...groups.map((group) => group.section));
-  $("timings").replaceChildren(...(answer ? timings(roundTrip) : []));
-  if (answer) applyThreshold();
+  showTimings({});
+  if (found) picture.setSize(found.width, found.height);
+  instances.show(found?.results ? found : null, roundTrip);
+  locating.show(found?.boxes ? found : null, roundTrip);
 }
 
-function timings(roundTrip) {
-  const { decode, preprocess, forward, postprocess } = answer.timing_ms;
-  const parts = { Decode: decode, Resize: preprocess, Network: forward, Masks: postprocess, "Round trip": roundTrip };
-  return Object.entries(parts).map(([name, ms]) => {
-    const pair = element("div", "");
-    pair.append(element("dt", name), element("dd", ms < 1000 ? `${ms.toFixed(1)} ms` : `${(ms / 1000).toFixed(1)} s`));
-    return pair;
-  });
+/** The results change when the picture does, so that they never lie over another frame. */
+async function showFrame(place) {
+  const answer = answers[place];
+  $("frame").value = place;
+  await video.seek($("video"), answer.seconds).catch(() => {});
+  if (answer !== answers[$("frame").valueAsNumber]) return;
+  $("frame-time").textContent = $("frame").ariaValueText = `${answer.seconds.toFixed(2)} s`;
+  showAnswer(answer);
 }
 
-function addGroup(result, place) {
-  const [section, colour] = [stamp("group"), PALETTE[place % PALETTE.length]];
-  section.style.setProperty("--colour", colour);
-  section.querySelector("h3").textContent = result.prompt;
-  const views = result.instances.map((instance) => {
-    const [item, drawn] = [stamp("instance"), picture.addInstance(instance, result.prompt, colour)];
-    const [tick, score] = [item.querySelector("input"), instance.score.toFixed(2)];
-    Object.assign(tick, { checked: true, onchange: applyThreshold, ariaLabel: `Show ${result.prompt}, score ${score}` });
-    item.querySelector("span").textContent = score;
-    item.title = count(instance.mask_area, "pixel");
-    item.onpointerenter = tick.onfocus = () => drawn.setLit(true);
-    item.onpointerleave = tick.onblur = () => drawn.setLit(false);
-    return { instance, item, tick, drawn };
-  });
-  section.querySelector("ul").append(...views.map((view) => view.item));
-  return { result, section, views };
+function pause() {
+  clearTimeout(playing);
+  playing = null;
+  $("play").textContent = "Play";
 }
 
-const isShown = ({ item, tick }) => !item.hidden && tick.checked;
-
-function applyThreshold() {
-  const threshold = $("threshold").valueAsNumber;
-  $("threshold-value").textContent = threshold.toFixed(2);
-  for (const { section, views } of groups) {
-    for (const view of views) {
-      view.item.hidden = view.instance.score <= threshold;
-      view.drawn.setShown(isShown(view));
-    }
-    section.querySelector(".quiet").textContent = `${views.filter(({ item }) => !item.hidden).length || "none"} found`;
-  }
-  const shown = groups.flatMap((group) => group.views).filter(isShown).length;
-  $("save-masks").disabled = shown === 0;
-  const emulated = /^(emulator|ttsim)/.test(answer.device) ? "Times are those of emulating, and say nothing of a card." : "";
-  const warnings = (answer.warnings ?? []).map((warning) => `Note: ${warning}.`);
-  $("status").textContent = [`${count(shown, "instance")} shown, segmented on ${answer.device}.`, emulated, ...warnings].join(" ");
+/** Shows the frames from `place` on, at the video's pace if the browser can. */
+function play(place) {
+  const [shown, next] = [showFrame(place), answers[place + 1]];
+  if (!next) return pause();
+  $("play").textContent = "Pause";
+  const timer = setTimeout(async () => {
+    await shown;
+    if (playing === timer) play(place + 1);
+  }, 1000 * (next.seconds - answers[place].seconds));
+  playing = timer;
 }
 
-/** The answer without the instances that are below the threshold or switched off. */
-function shownAnswer() {
-  const results = groups.map(({ result, views }) => {
-    const instances = views.filter(isShown).map((view) => view.instance);
-    return { ...result, num_instances: instances.length, instances };
-  });
-  return { ...answer, threshold: $("threshold").valueAsNumber, results };
+function saveAnswers() {
+  const shown = ({ found }) => (found.results ? instances.filtered(found) : found);
+  if (!video.isVideo(file)) return saveJson(shown(answers[0]), stem());
+  saveLines(answers.map((answer, frame) => ({ frame, seconds: answer.seconds, ...shown(answer) })), stem());
 }
 
 const boxesChanged = reporting(async () => {
   picture.drawExamples(boxes);
   if (boxes.length || phrases().length) return run();
-  running?.abort();
-  showAnswer(null);
-  $("status").textContent = "";
+  forget();
 });
 
 function addBox(edges) {
@@ -231,7 +295,17 @@ $("add-box").onclick = () => {
   left.select();
 };
 $("phrases").oninput = showBoxes;
-$("threshold").oninput = applyThreshold;
+$("task").onchange = reporting(() => {
+  forget();
+  showTask();
+  if (canRun()) return run();
+});
+$("stop").onclick = () => running.abort();
+$("frame").oninput = () => {
+  pause();
+  showFrame($("frame").valueAsNumber);
+};
+$("play").onclick = () => (playing ? pause() : play(($("frame").valueAsNumber + 1) % answers.length));
 $("ask").onsubmit = reporting((event) => {
   event.preventDefault();
   return run();
@@ -252,8 +326,8 @@ $("sample").onclick = reporting(async () => {
   $("phrases").value ||= "car, person, traffic light";
   await open(new File([await (await fetch("page/sample.png")).blob()], "sample.png"));
 });
-$("save-json").onclick = reporting(() => saveJson(shownAnswer(), stem()));
-$("save-masks").onclick = reporting(() => saveMasks(shownAnswer(), stem()));
+$("save-json").onclick = $("save-located").onclick = reporting(saveAnswers);
+$("save-masks").onclick = reporting(() => saveMasks(instances.filtered(), stem()));
 
 document.onpaste = (event) => {
   if (event.clipboardData.files.length === 0) return;

@@ -1,7 +1,9 @@
-// The image, what is drawn on it, and dragging a box over it. All coordinates are the image's pixels.
+// The image or the video, what is drawn on it, and dragging a box over it. All coordinates are the image's pixels.
 
-const [picture, image, drawing, masks, examples, draft, tags] =
-  ["picture", "image", "drawing", "masks", "examples", "draft", "tags"].map((id) => document.getElementById(id));
+import { isVideo, load } from "./video.js";
+
+const [picture, image, video, drawing, masks, examples, draft, tags] =
+  ["picture", "image", "video", "drawing", "masks", "examples", "draft", "tags"].map((id) => document.getElementById(id));
 /** A shorter drag, in pixels of the screen, is a click. */
 const LEAST_DRAG = 6;
 const TAG_HEIGHT = 18;
@@ -14,9 +16,17 @@ export function setSize(width, height) {
   picture.style.setProperty("--ratio", width / height);
 }
 
-/** Returns false if the browser cannot show the file, as most cannot a TIFF. */
+/** Returns false if the browser cannot show an image, as most cannot a TIFF. A video that it cannot show is an error. */
 export async function show(file) {
-  URL.revokeObjectURL(image.src);
+  [image, video].forEach(({ src }) => URL.revokeObjectURL(src));
+  video.hidden = !isVideo(file);
+  if (isVideo(file)) {
+    picture.hidden = image.hidden = true;
+    await load(video, URL.createObjectURL(file));
+    setSize(video.videoWidth, video.videoHeight);
+    picture.hidden = false;
+    return true;
+  }
   image.src = URL.createObjectURL(file);
   const shown = await image.decode().then(() => true, () => false);
   image.hidden = !shown;
@@ -46,13 +56,24 @@ export function clearInstances() {
   tags.replaceChildren();
 }
 
-/** Draws an instance, and returns the functions that show or hide it and that make it stand out. */
 export function addInstance(instance, phrase, colour) {
+  const shapes = [shape("path", { d: outline(instance) }), rectangle(instance.box_xyxy)];
+  return add(shapes, instance.box_xyxy, `${phrase} ${instance.score.toFixed(2)}`, colour);
+}
+
+/** A box, or a point: a line of no length, whose round ends keep their size on the screen. */
+export function addLocated({ label, box_xyxy, xy }, colour) {
+  if (box_xyxy) return add([rectangle(box_xyxy)], box_xyxy, label, colour);
+  const ends = { x1: xy[0], y1: xy[1], x2: xy[0], y2: xy[1] };
+  return add([shape("line", { ...ends, class: "rim" }), shape("line", ends)], [...xy, ...xy], label, colour, "of-point");
+}
+
+/** Draws `shapes` with `text` above `edges`. Returns the functions that show or hide them and that make them stand out. */
+function add(shapes, edges, text, colour, className = "") {
   const group = shape("g", {});
-  group.append(shape("path", { d: outline(instance) }), rectangle(instance.box_xyxy));
-  const tag = document.createElement("span");
-  tag.textContent = `${phrase} ${instance.score.toFixed(2)}`;
-  const [left, top, right] = instance.box_xyxy.map((edge, at) => (100 * edge) / (at % 2 ? size.height : size.width));
+  group.append(...shapes);
+  const tag = Object.assign(document.createElement("span"), { textContent: text, className });
+  const [left, top, right] = edges.map((edge, at) => (100 * edge) / (at % 2 ? size.height : size.width));
   Object.assign(tag.style, left > 80 ? { right: `${Math.max(100 - right, 0)}%` } : { left: `${Math.max(left, 0)}%` });
   tag.style.bottom = `min(${100 - top}%, 100% - ${TAG_HEIGHT}px)`;
   [group, tag].forEach((element) => element.style.setProperty("--colour", colour));
@@ -62,6 +83,10 @@ export function addInstance(instance, phrase, colour) {
     setShown: (shown) => [group, tag].forEach((element) => element.toggleAttribute("hidden", !shown)),
     setLit: (lit) => group.classList.toggle("lit", lit),
   };
+}
+
+export function allowExamples(allowed) {
+  drawing.classList.toggle("no-examples", !allowed);
 }
 
 export function drawExamples(boxes) {

@@ -32,3 +32,7 @@ export function segment(file, { prompts, exemplars, floor }, signal) {
   ]);
   return call(`predict_raw?${query}`, { method: "POST", body: file, signal });
 }
+
+export function locate(file, question, signal) {
+  return call(`locate_raw?${new URLSearchParams(question)}`, { method: "POST", body: file, signal });
+}

@@ -5,43 +5,51 @@ use std::time::{Duration, Instant};
 use axum::body::Body;
 use axum::response::Response;
 use lensing::report::{Milliseconds, PromptReport, Report, cut_warning, in_ms};
+use lensing::staged::{Pending, Prepared};
 use serde::Serialize;
-use tokio::sync::mpsc;
 
 use crate::Service;
 use crate::body::Held;
 use crate::intake::Ready;
 use crate::refusal::{Refusal, Result, json_response};
 use crate::request::Fields;
-use crate::workers::Outcome;
+use crate::jobs::{self, Outcomes};
 
 pub const MAX_MASK_BYTES: usize = 256 << 20;
 
+/// The command's JSON, with what only a server has to tell.
 #[derive(Serialize)]
-struct Answer {
+pub struct Answer<R> {
     #[serde(flatten)]
-    report: Report,
+    report: R,
     queue_ms: f64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
 }
 
+impl<R> Answer<R> {
+    pub fn new(report: R, queued: Duration, warnings: Vec<String>) -> Self {
+        Self { report, queue_ms: in_ms(queued), warnings }
+    }
+}
+
 /// Encodes each phrase's masks while the device works on the next.
 pub async fn collect(
     service: &Service,
+    input_size: usize,
     fields: Fields,
-    ready: Ready,
-    mut outcomes: mpsc::Receiver<Result<Outcome>>,
+    ready: Ready<Prepared>,
+    mut outcomes: Outcomes<Pending>,
     prompts: usize,
 ) -> Result<Response> {
     let Fields { threshold, mask_format, mut warnings, .. } = fields;
     let (mut results, mut timings, mut claim) = (Vec::new(), Vec::new(), service.memory.empty_claim());
     let (mut device, mut queued, mut encoding) = (String::new(), Duration::ZERO, Duration::ZERO);
     for _ in 0..prompts {
-        let outcome = outcomes.recv().await.ok_or_else(|| Refusal::unavailable("the server is stopping"))??;
+        let outcome = jobs::next(&mut outcomes).await?;
         (device, queued) = (outcome.device, outcome.queued);
         let encode = move || {
-            let (found, started) = (outcome.pending.finish(), Instant::now());
+            let (found, started) = (outcome.found.finish(), Instant::now());
             let result = PromptReport::new(&found, mask_format).map_err(Refusal::internal)?;
             Ok((result, found.timing(), found.phrase_was_cut(), started.elapsed()))
         };
@@ -59,11 +67,12 @@ pub async fn collect(
     }
     timings[0].preprocess += ready.preparing;
     let timing_ms = Milliseconds::new(&timings, prompts, ready.decoding, encoding);
-    service.metrics.observe_answer(&timing_ms, queued, timings[0].image.is_zero());
+    let Milliseconds { decode, preprocess, forward, postprocess, .. } = timing_ms;
+    service.metrics.observe_answer([decode, preprocess, forward, postprocess], queued, timings[0].image.is_zero());
 
-    let (width, height, input_size) = (ready.image.width(), ready.image.height(), service.input_size);
+    let (width, height) = (ready.image.width(), ready.image.height());
     let report = Report { width, height, input_size, threshold, mask_format, device, results, timing_ms };
-    let answer = Answer { report, queue_ms: in_ms(queued), warnings };
+    let answer = Answer::new(report, queued, warnings);
     let bytes = service.pool.run(move || serde_json::to_vec(&answer).map_err(Refusal::internal)).await?;
     Ok(json_response(Body::from(Held { bytes, claim })))
 }

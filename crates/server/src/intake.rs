@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
-use lensing::staged::{Prepared, Preparer};
 use lensing::{Exif, Image, ImageError};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -28,34 +27,41 @@ pub struct Upload {
     pub content: Held,
     /// The width and the height of bare RGB pixels. None for a file.
     pub raw_size: Option<(u32, u32)>,
+    /// The time that it took to get it out of JSON.
+    pub parsing: Duration,
 }
 
 /// An image that is ready for a device.
-pub struct Ready {
+pub struct Ready<P> {
     pub key: ImageKey,
-    pub image: Prepared,
+    pub image: P,
     pub decoding: Duration,
     pub preparing: Duration,
 }
 
-pub struct Intake {
-    preparer: Preparer,
-    pixels: Arc<Semaphore>,
-    /// Random, so that no client can know which bytes share a key.
-    seed: u64,
+type Prepare<P> = Arc<dyn Fn(&Image) -> Result<P> + Send + Sync>;
+
+/// How one model's input is made, and its recent inputs.
+pub struct Preparation<P> {
+    prepare: Prepare<P>,
     /// The most recently used comes first.
-    recent: Mutex<VecDeque<(ImageKey, Prepared)>>,
+    recent: Mutex<VecDeque<(ImageKey, P)>>,
     remembered: usize,
 }
 
+pub struct Intake {
+    pixels: Arc<Semaphore>,
+    /// Random, so that no client can know which bytes share a key.
+    seed: u64,
+}
+
 impl Intake {
-    pub fn new(preparer: Preparer, devices: usize) -> Self {
-        let (pixels, seed) = (Arc::new(Semaphore::new(MAX_PIXELS_IN_FLIGHT)), RandomState::new().hash_one(()));
-        Self { preparer, pixels, seed, recent: Mutex::default(), remembered: devices * REMEMBERED_FOR_EACH_DEVICE }
+    pub fn new() -> Self {
+        Self { pixels: Arc::new(Semaphore::new(MAX_PIXELS_IN_FLIGHT)), seed: RandomState::new().hash_one(()) }
     }
 
-    pub async fn prepare(&self, upload: Upload, pool: &Pool) -> Result<Ready> {
-        let (Upload { content, raw_size }, seed) = (upload, self.seed);
+    pub async fn prepare<P: Clone + Send + 'static>(&self, upload: Upload, model: &Preparation<P>, pool: &Pool) -> Result<Ready<P>> {
+        let (Upload { content, raw_size, parsing }, seed) = (upload, self.seed);
         let look = move || {
             let (started, bytes) = (Instant::now(), &content.bytes);
             let pixels = if raw_size.is_some() {
@@ -64,16 +70,16 @@ impl Intake {
                 Image::count_pixels(bytes).map_err(refusal)?
             };
             let key = ImageKey(xxhash_rust::xxh3::xxh3_128_with_seed(bytes, seed), raw_size);
-            Ok((content, key, pixels, started.elapsed()))
+            Ok((content, key, pixels, parsing + started.elapsed()))
         };
         let (content, key, pixels, looking) = pool.run(look).await?;
-        if let Some(image) = self.recall(key) {
-            self.remember(key, &image);
+        if let Some(image) = model.recall(key) {
+            model.remember(key, &image);
             return Ok(Ready { key, image, decoding: looking, preparing: Duration::ZERO });
         }
 
         let room = self.pixels.clone().acquire_many_owned(pixels as u32).await.map_err(Refusal::internal)?;
-        let preparer = self.preparer.clone();
+        let prepare = model.prepare.clone();
         let decode = move || {
             let (started, _room, Held { bytes, claim: _claim }) = (Instant::now(), room, content);
             let decoded = match raw_size {
@@ -81,17 +87,23 @@ impl Intake {
                 None => Image::decode(&bytes, Exif::Apply),
             };
             let (decoded, decoding) = (decoded.map_err(refusal)?, looking + started.elapsed());
-            let image = preparer.prepare(&decoded);
-            Ok(Ready { key, decoding, preparing: image.spent(), image })
+            let (started, image) = (Instant::now(), prepare(&decoded)?);
+            Ok(Ready { key, decoding, preparing: started.elapsed(), image })
         };
-        pool.run(decode).await.inspect(|ready| self.remember(key, &ready.image))
+        pool.run(decode).await.inspect(|ready| model.remember(key, &ready.image))
+    }
+}
+
+impl<P: Clone> Preparation<P> {
+    pub fn new(devices: usize, prepare: impl Fn(&Image) -> Result<P> + Send + Sync + 'static) -> Self {
+        Self { prepare: Arc::new(prepare), recent: Mutex::default(), remembered: devices * REMEMBERED_FOR_EACH_DEVICE }
     }
 
-    fn recall(&self, key: ImageKey) -> Option<Prepared> {
+    fn recall(&self, key: ImageKey) -> Option<P> {
         self.recent.lock().iter().find(|(known, _)| *known == key).map(|(_, image)| image.clone())
     }
 
-    fn remember(&self, key: ImageKey, image: &Prepared) {
+    fn remember(&self, key: ImageKey, image: &P) {
         let mut recent = self.recent.lock();
         recent.retain(|(known, _)| *known != key);
         recent.push_front((key, image.clone()));

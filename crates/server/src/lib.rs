@@ -1,9 +1,10 @@
 //! The HTTP service behind `lensing serve`, and its page.
 //!
 //! ```text
-//! listen -> guard -> routes -> predict -+-> body, request, intake    read, check, decode and resize, on the pool
-//!                                       +-> workers                  one thread for each device
-//!                                       +-> answer                   enlarge and encode masks, on the pool
+//! listen -> guard -> routes -> predict, locate -+-> receive, request, question   read and check
+//!                                               +-> intake                       decode and resize, on the pool
+//!                                               +-> workers, jobs                one thread for each device
+//!                                               +-> answer                       enlarge and encode masks, on the pool
 //! ```
 //!
 //! Internal to lensing: the routes and their JSON are stable, and nothing here is.
@@ -12,7 +13,13 @@ mod answer;
 mod body;
 mod guard;
 mod intake;
+mod jobs;
 mod listen;
+mod locate;
+mod models;
+mod question;
+mod receive;
+mod values;
 mod metrics;
 mod pool;
 mod predict;
@@ -27,16 +34,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use guard::HostName;
-use lensing::{Device, Sam3};
+use lensing::Device;
+pub use models::{Models, Reopen};
 pub use listen::{bind, signalled};
-
-/// Opens the device with this name again, and puts the model on it.
-pub type Reopen = Arc<dyn Fn(&str) -> lensing::Result<Sam3> + Send + Sync>;
 
 /// How a server is to run.
 pub struct Settings {
-    /// The model, as the user named it.
-    pub model: String,
     /// Names, besides those of loopback, that `Host` and `Origin` headers may hold.
     pub allowed_hosts: Vec<HostName>,
     /// The bearer token that requests must carry.
@@ -56,37 +59,39 @@ struct Service {
     intake: intake::Intake,
     workers: Arc<workers::Workers>,
     metrics: Arc<metrics::Metrics>,
-    fingerprint: String,
+    identities: Vec<models::Identity>,
     precision: &'static str,
-    input_size: usize,
+    segmenting: Option<predict::Segmenting>,
+    locating: Option<locate::Locating>,
 }
 
-/// Answers requests with `models` until the future that `stop` makes is ready, and then finishes those under way.
+/// Answers requests with each device's `models` until the future that `stop` makes is ready, and then finishes those under way.
 ///
 /// # Panics
-/// If there is no model.
+/// If there is no device.
 pub fn serve<F: Future>(
     listener: TcpListener,
-    mut models: Vec<(Device, Sam3)>,
+    mut models: Vec<(Device, Models)>,
     reopen: Reopen,
     settings: Settings,
     stop: impl FnOnce() -> io::Result<F>,
 ) -> io::Result<()> {
     std::thread::scope(|scope| {
-        let loads: Vec<_> = models.iter_mut().map(|(_, model)| scope.spawn(|| model.warm_up())).collect();
+        let loads: Vec<_> = models.iter_mut().map(|(_, models)| scope.spawn(|| models.warm_up())).collect();
         loads.into_iter().try_for_each(|load| load.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
     .map_err(io::Error::other)?;
 
-    let (address, (device, model)) = (listener.local_addr()?, &models[0]);
-    let (fingerprint, metrics) = (model.fingerprint(), Arc::new(metrics::Metrics::new()));
-    let (precision, input_size) = (device.arithmetic(), model.input_size());
-    let intake = intake::Intake::new(model.preparer(), models.len());
+    let (address, (device, first), devices) = (listener.local_addr()?, &models[0], models.len());
+    let (identities, metrics) = (first.identities(), Arc::new(metrics::Metrics::new()));
+    let segmenting = first.segmenter.as_ref().map(|(_, model)| predict::Segmenting::new(model, devices));
+    let locating = first.locator.as_ref().map(|(_, model)| locate::Locating::new(model, devices));
+    let (precision, intake) = (device.arithmetic(), intake::Intake::new());
     let pool = pool::Pool::new()?;
-    let (workers, threads) = workers::start(models, reopen, &fingerprint, settings.queue, &metrics);
+    let (workers, threads) = workers::start(models, reopen, &identities, settings.queue, &metrics);
     let (guard, memory) = (guard::Guard::new(&settings, address.ip()), body::Memory::new());
     let service =
-        Service { settings, guard, memory, pool, intake, workers, metrics, fingerprint, precision, input_size };
+        Service { settings, guard, memory, pool, intake, workers, metrics, identities, precision, segmenting, locating };
     let service = Arc::new(service);
 
     let served = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {

@@ -3,13 +3,13 @@
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use lensing::report::Milliseconds;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::jobs::Kind;
 use crate::workers::{Status, Workers};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -26,6 +26,7 @@ pub struct Metrics {
     up: Family<Labels, Gauge>,
     faults: Family<Labels, Counter>,
     phrases: Family<Labels, Counter>,
+    questions: Family<Labels, Counter>,
     busy_seconds: Family<Labels, Counter<f64, AtomicU64>>,
 }
 
@@ -58,9 +59,10 @@ impl Metrics {
             up: registered!("device_up", "0 while a device is being reopened", Family::<Labels, Gauge>::default()),
             faults: registered!("device_faults", "Faults of a device", Family::<Labels, Counter>::default()),
             phrases: registered!("phrases", "Phrases that a device has run", Family::<Labels, Counter>::default()),
+            questions: registered!("questions", "Questions to LocateAnything that a device has run", Family::<Labels, Counter>::default()),
             busy_seconds: registered!(
                 "device_busy_seconds",
-                "Time spent on phrases",
+                "Time spent on phrases and questions",
                 Family::<Labels, Counter<f64, AtomicU64>>::default()
             ),
             registry,
@@ -72,19 +74,18 @@ impl Metrics {
         self.request_seconds.get_or_create(&vec![("route", route.into())]).observe(time.as_secs_f64());
     }
 
-    pub fn observe_answer(&self, timing: &Milliseconds, queued: Duration, reused_image: bool) {
-        let &Milliseconds { decode, preprocess, forward, postprocess, .. } = timing;
-        let stages =
-            [("decode", decode), ("preprocess", preprocess), ("forward", forward), ("postprocess", postprocess)];
-        let seconds = stages.map(|(stage, milliseconds)| (stage, milliseconds / 1000.0));
-        for (stage, seconds) in seconds.into_iter().chain([("queue", queued.as_secs_f64())]) {
+    /// `milliseconds` are those of the four stages, in their order.
+    pub fn observe_answer(&self, milliseconds: [f64; 4], queued: Duration, reused_image: bool) {
+        let seconds = ["decode", "preprocess", "forward", "postprocess"].into_iter().zip(milliseconds.map(|ms| ms / 1000.0));
+        for (stage, seconds) in seconds.chain([("queue", queued.as_secs_f64())]) {
             self.stage_seconds.get_or_create(&vec![("stage", stage.into())]).observe(seconds);
         }
         self.image_reuses.inc_by(reused_image.into());
     }
 
-    pub fn count_phrase(&self, worker: usize, device: &str, time: Duration) {
-        self.phrases.get_or_create(&device_labels(worker, device)).inc();
+    pub fn count_run(&self, kind: Kind, worker: usize, device: &str, time: Duration) {
+        let runs = match kind { Kind::Segment => &self.phrases, Kind::Locate => &self.questions };
+        runs.get_or_create(&device_labels(worker, device)).inc();
         self.busy_seconds.get_or_create(&device_labels(worker, device)).inc_by(time.as_secs_f64());
     }
 

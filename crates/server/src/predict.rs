@@ -1,70 +1,51 @@
 //! `POST /predict` and `POST /predict_raw`.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use axum::body::Body;
-use axum::extract::State;
-use axum::http::{HeaderMap, Uri, header};
+use axum::extract::{Request, State};
 use axum::response::Response;
+use lensing::Sam3;
+use lensing::staged::Prepared;
 
-use crate::body::{self, Held};
-use crate::intake::Upload;
+use crate::intake::Preparation;
+use crate::jobs::Work;
+use crate::receive::{self, Received};
 use crate::refusal::{Refusal, Result};
-use crate::request::{self, Fields};
-use crate::workers::Place;
+use crate::request::Fields;
 use crate::{Service, answer};
 
-const RAW_PIXELS: &str = "application/x-rgb24";
-
-pub async fn json(State(service): State<Arc<Service>>, body: Body) -> Result<Response> {
-    let (place, content) = receive(&service, body).await?;
-    let parse = move || {
-        let (started, Held { bytes, claim }) = (Instant::now(), content);
-        let (fields, file) = request::from_json(&bytes)?;
-        Ok((fields, Upload { content: Held { bytes: file, claim }, raw_size: None }, started.elapsed()))
-    };
-    let (fields, upload, parsing) = service.pool.run(parse).await?;
-    predict(&service, place, fields, upload, parsing).await
+/// What the host needs of SAM 3.
+pub struct Segmenting {
+    preparation: Preparation<Prepared>,
+    pub input_size: usize,
 }
 
-pub async fn raw(State(service): State<Arc<Service>>, uri: Uri, headers: HeaderMap, body: Body) -> Result<Response> {
-    let (place, content) = receive(&service, body).await?;
-    let fields = request::from_query(uri.query().unwrap_or_default())?;
-    let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let side = |name: &str| request::whole(name, &text(name).into(), 1, u32::MAX as usize).map(|side| side as u32);
-    let raw_size =
-        match &*text(header::CONTENT_TYPE.as_str()).split(';').next().unwrap_or_default().trim().to_lowercase() {
-            RAW_PIXELS => Some((side("X-Width")?, side("X-Height")?)),
-            "multipart/form-data" if content.bytes.starts_with(b"--") => {
-                return Err(Refusal::invalid(
-                    "image",
-                    "send the file itself and not a form, as `curl --data-binary @FILE` does",
-                ));
-            }
-            _ => None,
-        };
-    predict(&service, place, fields, Upload { content, raw_size }, Duration::ZERO).await
+impl Segmenting {
+    pub fn new(model: &Sam3, devices: usize) -> Self {
+        let preparer = model.preparer();
+        let preparation = Preparation::new(devices, move |image| Ok(preparer.prepare(image)));
+        Self { preparation, input_size: model.input_size() }
+    }
+
+    fn of(service: &Service) -> Result<&Self> {
+        service.segmenting.as_ref().ok_or_else(|| Refusal::without_model("SAM 3", Sam3::DEFAULT_MODEL))
+    }
 }
 
-/// A full queue refuses at once, but a place is held only from the end of the body, so slow clients hold none.
-async fn receive(service: &Service, body: Body) -> Result<(Place, Held)> {
-    service.workers.admit()?;
-    let content = body::read(body, &service.memory, service.settings.client_timeout).await?;
-    Ok((service.workers.admit()?, content))
+pub async fn json(State(service): State<Arc<Service>>, request: Request) -> Result<Response> {
+    predict(&service, Segmenting::of(&service)?, receive::json(&service, request, Fields::new).await?).await
 }
 
-async fn predict(
-    service: &Service,
-    place: Place,
-    fields: Fields,
-    upload: Upload,
-    parsing: Duration,
-) -> Result<Response> {
-    let mut ready = service.intake.prepare(upload, &service.pool).await?;
-    ready.decoding += parsing;
+pub async fn raw(State(service): State<Arc<Service>>, request: Request) -> Result<Response> {
+    predict(&service, Segmenting::of(&service)?, receive::raw(&service, request, Fields::from_query).await?).await
+}
+
+async fn predict(service: &Service, model: &Segmenting, received: Received<Fields>) -> Result<Response> {
+    let Received { place, fields, upload } = received;
+    let ready = service.intake.prepare(upload, &model.preparation, &service.pool).await?;
     let prompts = fields.prompts(ready.image.width(), ready.image.height())?;
     let count = prompts.len();
-    let outcomes = service.workers.submit(&place, ready.key, ready.image.clone(), prompts);
-    answer::collect(service, fields, ready, outcomes, count).await
+    let (work, outcomes) = Work::segment(ready.image.clone(), prompts);
+    service.workers.submit(&place, ready.key, work);
+    answer::collect(service, model.input_size, fields, ready, outcomes, count).await
 }

@@ -25,6 +25,11 @@ impl Refusal {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, field, problem)
     }
 
+    /// The route's `model`, which the flag's value `name` would load, is not on this server.
+    pub fn without_model(model: &str, name: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "path", format!("this server has no {model}; start it with --model {name}"))
+    }
+
     /// The same request may succeed later.
     pub fn unavailable(problem: impl Display) -> Self {
         Self { status: StatusCode::SERVICE_UNAVAILABLE, field: None, detail: problem.to_string() }

@@ -1,25 +1,15 @@
-//! A request's fields, from JSON or from a query.
-//!
-//! They are read as leniently as pydantic reads them, because clients of the ttnn service may rely on that: a number
-//! may come as a string, and an unknown field is no error.
+//! The fields of `/predict`, from JSON or from a query.
 
-use std::fmt::Display;
-
-use axum::http::StatusCode;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use base64::{Engine, alphabet};
 use lensing::Prompt;
 use lensing::report::MaskFormat;
 use serde_json::{Map, Value};
 
 use crate::refusal::{Refusal, Result};
+use crate::values::{self, each, list, number, whole};
 
 pub const MAX_PROMPTS: usize = 256;
 pub const MAX_INSTANCES: usize = 200;
 pub const MAX_PHRASE_CHARACTERS: usize = 4096;
-/// More than the fullest request has. A parsed value takes many times the room of its text.
-const MAX_JSON_VALUES: usize = 200_000;
-const MAX_NAMED_UNKNOWN_FIELDS: usize = 10;
 
 /// Everything but the image.
 pub struct Fields {
@@ -38,45 +28,12 @@ struct Exemplar {
     prompt_index: Option<usize>,
 }
 
-/// The fields of `/predict`, and the bytes of its image file.
-pub fn from_json(body: &[u8]) -> Result<(Fields, Vec<u8>)> {
-    let malformed = |problem: String| Refusal::new(StatusCode::BAD_REQUEST, "body", problem);
-    if memchr::memchr3_iter(b',', b'[', b'{', body).count() > MAX_JSON_VALUES {
-        return Err(malformed(format!("it holds more than {MAX_JSON_VALUES} values; send the image as one string")));
-    }
-    let mut fields = match serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)) {
-        Ok(Value::Object(fields)) => fields,
-        Ok(_) => return Err(Refusal::invalid("body", "give a JSON object with an image and prompts")),
-        Err(error) => return Err(malformed(format!("it is not JSON ({error}); a bare file goes to /predict_raw"))),
-    };
-    let Some(Value::String(image)) = fields.remove("image") else {
-        return Err(Refusal::invalid("image", "give the contents of an image file, as a string in base64"));
-    };
-    Ok((Fields::new(fields)?, decode_base64(&image)?))
-}
-
-/// The fields of `/predict_raw`.
-pub fn from_query(query: &str) -> Result<Fields> {
-    let mut fields = Map::new();
-    for (name, text) in form_urlencoded::parse(query.as_bytes()) {
-        let items = match &*name {
-            "prompts" | "thresholds" => vec![text.into()],
-            "exemplars" => list(
-                serde_json::from_str(&text).map_err(|e| Refusal::invalid(&name, format!("it is not JSON ({e})")))?,
-            ),
-            _ => {
-                fields.insert(name.into(), text.into());
-                continue;
-            }
-        };
-        let so_far = fields.entry(name).or_insert(Value::Array(Vec::new()));
-        so_far.as_array_mut().expect("these fields only ever hold lists").extend(items);
-    }
-    Fields::new(fields)
-}
-
 impl Fields {
-    fn new(mut fields: Map<String, Value>) -> Result<Self> {
+    pub fn from_query(query: &str) -> Result<Self> {
+        Self::new(values::from_query(query, &["prompts", "thresholds"], &["exemplars"])?)
+    }
+
+    pub fn new(mut fields: Map<String, Value>) -> Result<Self> {
         let mut take = |name: &str| fields.remove(name).filter(|value| !value.is_null());
         let threshold = take("threshold").map_or(Ok(Prompt::DEFAULT_THRESHOLD), |value| share("threshold", &value))?;
         let max_instances = take("max_instances")
@@ -103,8 +60,7 @@ impl Fields {
         prompts = prompts.into_iter().zip(thresholds).map(limited).collect();
         let exemplars = each("exemplars", exemplars, |field, value| Exemplar::new(field, value, prompts.len()))?;
 
-        let ignored = |name: &String| format!("the field \"{name:.40}\" is not known, and was ignored");
-        let warnings = fields.keys().take(MAX_NAMED_UNKNOWN_FIELDS).map(ignored).collect();
+        let warnings = values::warnings_of_unknown(&fields);
         Ok(Self { prompts, exemplars, threshold, mask_format, warnings })
     }
 
@@ -161,18 +117,6 @@ impl Exemplar {
     }
 }
 
-/// A lone item counts as a list of one.
-fn list(value: Value) -> Vec<Value> {
-    match value {
-        Value::Array(items) => items,
-        item => vec![item],
-    }
-}
-
-fn each<T>(field: &str, items: Vec<Value>, read: impl Fn(&str, Value) -> Result<T>) -> Result<Vec<T>> {
-    items.into_iter().enumerate().map(|(place, item)| read(&format!("{field}[{place}]"), item)).collect()
-}
-
 fn phrase(field: &str, value: Value) -> Result<Prompt> {
     let Value::String(text) = value else { return Err(Refusal::invalid(field, "give a string, such as \"red car\"")) };
     if text.chars().nth(MAX_PHRASE_CHARACTERS).is_some() {
@@ -186,36 +130,7 @@ fn phrase(field: &str, value: Value) -> Result<Prompt> {
     Ok(prompt)
 }
 
-fn number(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
-}
-
 fn share(field: &str, value: &Value) -> Result<f32> {
     let share = number(value).filter(|share| (0.0..=1.0).contains(share));
     share.map(|share| share as f32).ok_or_else(|| Refusal::invalid(field, "give a number from 0 to 1"))
-}
-
-pub fn whole(field: impl Display, value: &Value, least: usize, most: usize) -> Result<usize> {
-    let whole = number(value).filter(|number| number.fract() == 0.0 && (least as f64..=most as f64).contains(number));
-    whole
-        .map(|whole| whole as usize)
-        .ok_or_else(|| Refusal::invalid(field, format!("give a whole number from {least} to {most}")))
-}
-
-/// Also takes a `data:` prefix, line breaks, missing padding and the alphabet for URLs.
-fn decode_base64(text: &str) -> Result<Vec<u8>> {
-    const PADDED_OR_NOT: GeneralPurposeConfig =
-        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
-    const BASE64: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, PADDED_OR_NOT);
-    let text = text.trim();
-    let has_prefix = text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("data:"));
-    let text = if has_prefix { text.split_once(',').map_or(text, |(_, data)| data) } else { text };
-    let standard = |byte: u8| match byte {
-        b'-' => Some(b'+'),
-        b'_' => Some(b'/'),
-        byte => Some(byte).filter(|byte| !byte.is_ascii_whitespace()),
-    };
-    let decoded = BASE64.decode(text).or_else(|_| BASE64.decode(text.bytes().filter_map(standard).collect::<Vec<_>>()));
-    decoded
-        .map_err(|_| Refusal::invalid("image", "it is not base64; send the file's contents, as no path or URL is read"))
 }

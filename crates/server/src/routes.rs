@@ -9,29 +9,35 @@ use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use lensing::locate::Question;
 use lensing::{Image, Prompt};
 use serde_json::json;
 
+use crate::models::Identity;
 use crate::refusal::{Refusal, Result, json_response};
 use crate::workers::Status;
-use crate::{Service, answer, body, log, metrics, predict, request};
+use crate::{Service, answer, body, locate, log, metrics, predict, request};
 
 type Shared = State<Arc<Service>>;
 
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 /// Each route, its content type and its content.
-const FILES: [(&str, &str, &[u8]); 8] = [
+const FILES: [(&str, &str, &[u8]); 12] = [
     ("/", "text/html; charset=utf-8", include_bytes!("../page/index.html")),
     ("/page/page.css", "text/css; charset=utf-8", include_bytes!("../page/page.css")),
     ("/page/page.js", JAVASCRIPT, include_bytes!("../page/page.js")),
     ("/page/service.js", JAVASCRIPT, include_bytes!("../page/service.js")),
     ("/page/picture.js", JAVASCRIPT, include_bytes!("../page/picture.js")),
     ("/page/downloads.js", JAVASCRIPT, include_bytes!("../page/downloads.js")),
+    ("/page/elements.js", JAVASCRIPT, include_bytes!("../page/elements.js")),
+    ("/page/instances.js", JAVASCRIPT, include_bytes!("../page/instances.js")),
+    ("/page/locating.js", JAVASCRIPT, include_bytes!("../page/locating.js")),
+    ("/page/video.js", JAVASCRIPT, include_bytes!("../page/video.js")),
     ("/page/sample.png", "image/png", include_bytes!("../page/sample.png")),
     ("/openapi.json", "application/json", include_bytes!("../openapi.json")),
 ];
 /// The browser then lets the page reach nothing but this server, and run no script that a phrase might smuggle in.
-const CONTENT_POLICY: &str = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'";
+const CONTENT_POLICY: &str = "default-src 'self'; img-src 'self' blob: data:; media-src blob:; base-uri 'none'; frame-ancestors 'none'";
 /// nginx's status for a client that left before its answer.
 const CLIENT_LEFT: u16 = 499;
 
@@ -39,6 +45,8 @@ pub fn router(service: Arc<Service>) -> Router {
     let private = Router::new()
         .route("/predict", post(predict::json))
         .route("/predict_raw", post(predict::raw))
+        .route("/locate", post(locate::json))
+        .route("/locate_raw", post(locate::raw))
         .route("/info", get(info))
         .route("/v1/models", get(models))
         .route("/metrics", get(scrape))
@@ -118,16 +126,18 @@ async fn health(State(service): Shared) -> impl IntoResponse {
 async fn info(State(service): Shared) -> Response {
     let info = json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "model": service.settings.model,
-        "weights": service.fingerprint,
+        "model": service.identities[0].name,
+        "weights": service.identities[0].weights,
+        "models": service.identities,
         "precision": service.precision,
-        "input_size": service.input_size,
+        "input_size": service.segmenting.as_ref().map(|model| model.input_size),
         "devices": service.workers.devices(),
         "limits": {
             "prompts": request::MAX_PROMPTS,
             "phrase_characters": request::MAX_PHRASE_CHARACTERS,
             "exemplars": Prompt::MAX_EXAMPLES,
             "max_instances": request::MAX_INSTANCES,
+            "query_bytes": Question::MAX_QUERY_BYTES,
             "pixels": Image::MAX_PIXELS,
             "body_bytes": body::MAX_BODY_BYTES,
             "mask_bytes": answer::MAX_MASK_BYTES,
@@ -138,8 +148,8 @@ async fn info(State(service): Shared) -> Response {
 }
 
 async fn models(State(service): Shared) -> Response {
-    let model = json!({"id": service.settings.model, "object": "model", "created": 0, "owned_by": "lensing"});
-    json_response(json!({"object": "list", "data": [model]}).to_string())
+    let entry = |model: &Identity| json!({"id": model.name, "object": "model", "created": 0, "owned_by": "lensing"});
+    json_response(json!({"object": "list", "data": Vec::from_iter(service.identities.iter().map(entry))}).to_string())
 }
 
 async fn scrape(State(service): Shared) -> impl IntoResponse {

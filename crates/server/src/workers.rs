@@ -6,39 +6,27 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use lensing::staged::{Pending, Prepared};
-use lensing::{Device, ErrorKind, Prompt, Sam3};
+use lensing::Device;
 use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::intake::ImageKey;
 use crate::metrics::Metrics;
 use crate::refusal::{Refusal, Result};
-use crate::{Reopen, log};
+use crate::log;
+use crate::jobs::Work;
+use crate::models::{Identity, Models, Reopen};
 
-/// How many phrases a device may be ahead of the host. Each may hold the logits of 200 masks.
-const PHRASES_AHEAD: usize = 4;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// A request's place in the queue, which is free once both the request and its job have ended.
 pub type Place = Arc<OwnedSemaphorePermit>;
 
-/// What a device gives for one phrase.
-pub struct Outcome {
-    pub pending: Pending,
-    pub device: String,
-    /// How long the job waited for it.
-    pub queued: Duration,
-}
-
 struct Job {
     key: ImageKey,
-    image: Prepared,
-    prompts: Vec<Prompt>,
-    /// Closed when the client has left.
-    outcomes: mpsc::Sender<Result<Outcome>>,
+    work: Work,
     submitted: Instant,
     _place: Place,
 }
@@ -55,9 +43,9 @@ pub struct DeviceState {
     progress: Option<f32>,
     #[serde(skip)]
     is_waiting: bool,
-    /// The image whose features it holds.
+    /// For each kind of job, the image whose features it holds.
     #[serde(skip)]
-    image: Option<ImageKey>,
+    images: [Option<ImageKey>; 2],
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -82,9 +70,9 @@ pub struct Workers {
 }
 
 pub fn start(
-    models: Vec<(Device, Sam3)>,
+    models: Vec<(Device, Models)>,
     reopen: Reopen,
-    fingerprint: &str,
+    identities: &[Identity],
     capacity: usize,
     metrics: &Arc<Metrics>,
 ) -> (Arc<Workers>, Vec<JoinHandle<()>>) {
@@ -93,11 +81,11 @@ pub fn start(
     let state = Mutex::new(State { jobs: VecDeque::new(), devices, closed: false });
     let workers =
         Arc::new(Workers { state, changed: Condvar::new(), places: Arc::new(Semaphore::new(capacity)), capacity });
-    let spawn = |(number, (device, model)): (usize, (Device, Sam3))| {
-        let (workers, reopen, fingerprint, metrics) =
-            (workers.clone(), reopen.clone(), fingerprint.into(), metrics.clone());
-        let worker = Worker { number, name: device.name(), workers, reopen, fingerprint, metrics };
-        std::thread::spawn(move || worker.run(model))
+    let spawn = |(number, (device, models)): (usize, (Device, Models))| {
+        let (workers, reopen, identities, metrics) =
+            (workers.clone(), reopen.clone(), identities.into(), metrics.clone());
+        let worker = Worker { number, name: device.name(), workers, reopen, identities, metrics };
+        std::thread::spawn(move || worker.run(models))
     };
     let threads = models.into_iter().enumerate().map(spawn).collect();
     (workers, threads)
@@ -120,24 +108,15 @@ impl Workers {
     pub fn admit(&self) -> Result<Place> {
         let mut state = self.state.lock();
         state.check_some_device_works()?;
-        state.jobs.retain(|job| !job.outcomes.is_closed());
+        state.jobs.retain(|job| job.work.is_wanted());
         let full = |_| Refusal::unavailable(format!("the queue of {} requests is full; try again", self.capacity));
         self.places.clone().try_acquire_owned().map(Arc::new).map_err(full)
     }
 
-    /// The outcomes come in the order of `prompts`, and end with the first failure.
-    pub fn submit(
-        &self,
-        place: &Place,
-        key: ImageKey,
-        image: Prepared,
-        prompts: Vec<Prompt>,
-    ) -> mpsc::Receiver<Result<Outcome>> {
-        let (outcomes, receiver) = mpsc::channel(PHRASES_AHEAD);
-        let job = Job { key, image, prompts, outcomes, submitted: Instant::now(), _place: place.clone() };
+    pub fn submit(&self, place: &Place, key: ImageKey, work: Work) {
+        let job = Job { key, work, submitted: Instant::now(), _place: place.clone() };
         self.state.lock().jobs.push_back(job);
         self.changed.notify_all();
-        receiver
     }
 
     pub fn devices(&self) -> Vec<DeviceState> {
@@ -161,28 +140,28 @@ struct Worker {
     name: String,
     workers: Arc<Workers>,
     reopen: Reopen,
-    fingerprint: String,
+    identities: Vec<Identity>,
     metrics: Arc<Metrics>,
 }
 
 impl Worker {
-    fn run(self, first: Sam3) {
-        let mut model = Some(first);
-        // The model goes before the device is opened again, since a card has one user at a time.
-        while model.take().is_some_and(|model| self.work_until_fault(model)) {
-            model = self.reopened();
+    fn run(self, first: Models) {
+        let mut models = Some(first);
+        // The models go before the device is opened again, since a card has one user at a time.
+        while models.take().is_some_and(|models| self.work_until_fault(models)) {
+            models = self.reopened();
         }
     }
 
     /// False if the server closed first.
-    fn work_until_fault(&self, mut model: Sam3) -> bool {
+    fn work_until_fault(&self, mut models: Models) -> bool {
         let (workers, number) = (self.workers.clone(), self.number);
-        model.on_progress(move |step, share| {
+        models.on_progress(move |step, share| {
             let device = &mut workers.state.lock().devices[number];
             (device.step, device.progress) = (Some(step.into()), Some(share));
         });
         while let Some(job) = self.next_job() {
-            if let Err(fault) = self.answer(&mut model, &job) {
+            if let Err(fault) = self.answer(&mut models, &job) {
                 log(&format!("error: {} failed, and will be reopened: {fault}", self.name));
                 let refusal = Refusal::unavailable(format!("{} failed, and is being reopened: {fault}", self.name));
                 self.update(|device| {
@@ -195,7 +174,7 @@ impl Worker {
                         ..Default::default()
                     };
                 });
-                let _ = job.outcomes.blocking_send(Err(refusal));
+                job.work.refuse(refusal);
                 return true;
             }
         }
@@ -210,11 +189,12 @@ impl Worker {
             let me = &mut devices[self.number];
             (me.is_waiting, me.step, me.progress) = (true, None, None);
             let is_mine = |job: &Job| {
-                let holds = |device: &DeviceState| device.is_waiting && device.image == Some(job.key);
+                let holds = |device: &DeviceState| device.is_waiting && device.images[job.work.kind() as usize] == Some(job.key);
                 holds(&devices[self.number]) || !devices.iter().any(holds)
             };
             if let Some(job) = jobs.iter().position(is_mine).and_then(|place| jobs.remove(place)) {
-                (devices[self.number].is_waiting, devices[self.number].image) = (false, Some(job.key));
+                let me = &mut devices[self.number];
+(me.is_waiting, me.images[job.work.kind() as usize]) = (false, Some(job.key));
                 self.workers.changed.notify_all();
                 return Some(job);
             }
@@ -226,31 +206,20 @@ impl Worker {
     }
 
     /// Fails only with a fault of the device, of which the client has not been told.
-    fn answer(&self, model: &mut Sam3, job: &Job) -> Result<(), String> {
-        let queued = job.submitted.elapsed();
-        for prompt in job.prompts.iter().take_while(|_| !job.outcomes.is_closed()) {
-            let started = Instant::now();
-            let outcome = contained(|| model.run(&job.image, prompt))?;
-            self.metrics.count_phrase(self.number, &self.name, started.elapsed());
-            let outcome = match outcome {
-                Ok(pending) => Ok(Outcome { pending, device: self.name.clone(), queued }),
-                Err(error) if error.kind() == ErrorKind::Device => return Err(error.to_string()),
-                Err(error) => Err(Refusal::internal(error)),
-            };
-            let _ = job.outcomes.blocking_send(outcome);
-        }
-        Ok(())
+    fn answer(&self, models: &mut Models, job: &Job) -> Result<(), String> {
+        let count = |time| self.metrics.count_run(job.work.kind(), self.number, &self.name, time);
+        contained(|| job.work.run(models, &self.name, job.submitted.elapsed(), count))?.map_err(|error| error.to_string())
     }
 
     /// Tries until it works, or the server closes.
-    fn reopened(&self) -> Option<Sam3> {
+    fn reopened(&self) -> Option<Models> {
         let mut pause = FIRST_PAUSE;
         loop {
             let problem = match self.open() {
-                Ok(model) => {
+                Ok(models) => {
                     log(&format!("{} is open again", self.name));
                     self.update(|device| device.status = Status::Ready);
-                    return Some(model);
+                    return Some(models);
                 }
                 Err(problem) => problem,
             };
@@ -259,7 +228,7 @@ impl Worker {
             let (mut state, until) = (self.workers.state.lock(), Instant::now() + pause);
             while !state.closed && Instant::now() < until {
                 if let Err(refusal) = state.check_some_device_works() {
-                    state.jobs.drain(..).for_each(|job| drop(job.outcomes.try_send(Err(refusal.clone()))));
+                    state.jobs.drain(..).for_each(|job| job.work.refuse(refusal.clone()));
                 }
                 self.workers.changed.wait_until(&mut state, until);
             }
@@ -270,13 +239,13 @@ impl Worker {
         }
     }
 
-    fn open(&self) -> Result<Sam3, String> {
-        let open = || (self.reopen)(&self.name).and_then(|mut model| model.warm_up().map(|()| model));
-        let model = contained(open)?.map_err(|error| error.to_string())?;
-        if model.fingerprint() != self.fingerprint {
+    fn open(&self) -> Result<Models, String> {
+        let open = || (self.reopen)(&self.name).and_then(|mut models| models.warm_up().map(|()| models));
+        let models = contained(open)?.map_err(|error| error.to_string())?;
+        if models.identities() != self.identities {
             return Err("the model's files have changed; restart the server".into());
         }
-        Ok(model)
+        Ok(models)
     }
 
     fn update(&self, change: impl FnOnce(&mut DeviceState)) {
@@ -284,7 +253,7 @@ impl Worker {
     }
 }
 
-/// After a panic the model is dropped, so nothing half done is seen again.
+/// After a panic the models are dropped, so nothing half done is seen again.
 fn contained<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|_| "lensing panicked; its log has the cause".into())
 }

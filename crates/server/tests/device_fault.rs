@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use lensing::{Device, Precision, Sam3};
+use lensing::{Device, Locator, Precision, Sam3};
 use lensing_emulator::inject::tampered;
-use lensing_server::Settings;
+use lensing_server::{Models, Settings};
 use serde_json::Value;
 
 const SCENE: &[u8] = include_bytes!("../page/sample.png");
@@ -19,6 +19,11 @@ fn read(sent: Result<ureq::Response, ureq::Error>) -> (u16, Option<String>, Valu
     (status, retry, serde_json::from_reader(response.into_reader()).unwrap())
 }
 
+fn models(device: &Device) -> lensing::Result<Models> {
+    let tiny = Locator::load(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/locate/tiny"), device)?;
+    Ok(Models { segmenter: Some(("mini".into(), Sam3::load("mini", device)?)), locator: Some(("tiny".into(), tiny)) })
+}
+
 #[test]
 fn a_fault_fails_its_request_shows_in_health_and_passes_when_the_device_opens_again() {
     let unplugged = Arc::new(AtomicBool::new(false));
@@ -27,18 +32,18 @@ fn a_fault_fails_its_request_shows_in_health_and_passes_when_the_device_opens_ag
         if seen_by_driver.load(Ordering::Relaxed) { Err(io::Error::other("unplugged")) } else { Ok(()) }
     });
     let device = Device::on(lensing_runtime::Device::open(driver).unwrap(), Precision::Exact);
-    let model = Sam3::load("mini", &device).unwrap();
+    let first = models(&device).unwrap();
     let reopen = Arc::new(move |name: &str| {
         let name = if seen_by_opener.load(Ordering::Relaxed) { "absent" } else { name };
-        Sam3::load("mini", &Device::open(name, Precision::Exact)?)
+        models(&Device::open(name, Precision::Exact)?)
     });
 
     let listener = lensing_server::bind("127.0.0.1", Some(0)).unwrap();
     let address = format!("http://{}", listener.local_addr().unwrap());
     let client_timeout = Duration::from_secs(60);
-    let settings = Settings { model: "mini".into(), allowed_hosts: Vec::new(), token: None, queue: 4, client_timeout };
+    let settings = Settings { allowed_hosts: Vec::new(), token: None, queue: 4, client_timeout };
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-    let serve = move || lensing_server::serve(listener, vec![(device, model)], reopen, settings, || Ok(stopped));
+    let serve = move || lensing_server::serve(listener, vec![(device, first)], reopen, settings, || Ok(stopped));
     let server = std::thread::spawn(serve);
 
     let client = ureq::AgentBuilder::new().try_proxy_from_env(false).build();
@@ -64,7 +69,18 @@ fn a_fault_fails_its_request_shows_in_health_and_passes_when_the_device_opens_ag
 
     unplugged.store(false, Ordering::Relaxed);
     assert_eq!(health_once(|health| health["status"] == "ok").1["devices"][0]["faults"], 1);
-    assert_eq!(predict().2["results"][0]["num_instances"], 3);
+    let segmented = predict().2;
+    assert_eq!(segmented["results"][0]["num_instances"], 3);
+
+    // The emulated card that was opened anew holds both models.
+    let image = include_bytes!("../../../tests/data/locate/cases/a.png");
+    let point = || read(client.post(&format!("{address}/locate_raw?task=point&query=tree&temperature=0")).send_bytes(image));
+    let (status, _, located) = point();
+    assert_eq!((status, &located["device"]), (200, &"emulator".into()), "{located}");
+    assert_eq!(located["answer"], "<ref>tree</ref><box><515><382></box><box><676><453></box><|im_end|>");
+    // Neither has touched the features that the other keeps there.
+    assert_eq!(predict().2["results"], segmented["results"]);
+    assert_eq!(point().2["output_ids"], located["output_ids"]);
     drop(stop);
     server.join().unwrap().unwrap();
 }

@@ -1,0 +1,59 @@
+// LocateAnything's tasks, its question as the form has it, and its answer.
+
+import { $, colourAt, count, describe, element, group, phrases, showTimings } from "./elements.js";
+import * as picture from "./picture.js";
+
+/** Each task's title, an example of its query, and a hint. */
+export const TASKS = {
+  detect: ["Detect categories", "car, traffic light", "Categories, with commas between them."],
+  ground_multi: ["Find all that match a phrase", "people in red shirts", "One description."],
+  ground_single: ["Find the one that matches a phrase", "the red car on the road", "One description."],
+  ground_text: ["Find given text", "STOP", "The text as it is written."],
+  detect_text: ["Read all text", "", "This task needs no words."],
+  ground_gui: ["Find an element of a screen", "the search button", "One description."],
+  point: ["Point", "tree", "One description. Each match gets a point."],
+  raw: ["Ask in your own words", "Point to: the door.", "The whole question, as the model will read it."],
+};
+
+/** The pairs of a query to `/locate_raw`. A setting that is left empty has the server's default. */
+export function question(task) {
+  const typed = $("phrases").value.trim();
+  const queries = { detect: phrases(), detect_text: [] }[task] ?? (typed ? [typed] : []);
+  if (task !== "detect_text" && !queries.length) throw new Error("Type what to find.");
+  const settings = [...new FormData($("ask"))].filter(([, value]) => value.trim());
+  return [["task", task], ...queries.map((query) => ["queries", query]), ...settings];
+}
+
+/** Each label's place among the colours, which holds from frame to frame. */
+const places = new Map();
+
+export function forgetColours() {
+  places.clear();
+}
+
+export function show(answer, roundTrip) {
+  $("located").hidden = !answer;
+  if (!answer) return;
+  const { boxes, points, forward_passes: passes, fallbacks, seed } = answer;
+  const labelled = Map.groupBy([...boxes, ...points], ({ label }) => label);
+  $("labels").replaceChildren(...[...labelled].map(([label, things]) => addGroup(label, things)));
+  $("raw").textContent = answer.answer;
+  $("decoding").textContent = `${count(passes, "pass", "passes")}, ${count(fallbacks, "fallback")}, seed ${seed}`;
+  const { decode, preprocess, image, prefill, passes: later } = answer.timing_ms;
+  showTimings({ Decode: decode, Resize: preprocess, Vision: image, Prefill: prefill, Passes: later, "Round trip": roundTrip });
+  describe(answer, `${count(boxes.length, "box", "boxes")} and ${count(points.length, "point")}, located on ${answer.device}.`);
+}
+
+function addGroup(label, things) {
+  if (!places.has(label)) places.set(label, places.size);
+  const colour = colourAt(places.get(label));
+  const section = group(label || "No label", colour);
+  section.querySelector(".quiet").textContent = `${things.length} found`;
+  section.querySelector("ul").append(...things.map((thing) => {
+    const [item, drawn] = [element("li", (thing.box_xyxy ?? thing.xy).map(Math.round).join(", ")), picture.addLocated(thing, colour)];
+    item.onpointerenter = () => drawn.setLit(true);
+    item.onpointerleave = () => drawn.setLit(false);
+    return item;
+  }));
+  return section;
+}

@@ -1,0 +1,70 @@
+//! What the routes that take an image share: a place in the queue, the body, and its two forms.
+
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::header;
+use serde_json::{Map, Value};
+
+use crate::Service;
+use crate::body::{self, Held};
+use crate::intake::Upload;
+use crate::refusal::{Refusal, Result};
+use crate::values::{self, whole};
+use crate::workers::Place;
+
+const RAW_PIXELS: &str = "application/x-rgb24";
+
+/// A request whose fields are good. Its image has not been looked at.
+pub struct Received<F> {
+    pub place: Place,
+    pub fields: F,
+    pub upload: Upload,
+}
+
+/// The body is JSON, with the image in base64. `read` takes the other fields.
+pub async fn json<F: Send + 'static>(
+    service: &Service,
+    request: Request,
+    read: fn(Map<String, Value>) -> Result<F>,
+) -> Result<Received<F>> {
+    let raw_route = format!("{}_raw", request.uri().path());
+    let (place, content) = admit(service, request.into_body()).await?;
+    let parse = move || {
+        let (started, Held { bytes, claim }) = (Instant::now(), content);
+        let (fields, image) = values::from_json(&bytes, &raw_route)?;
+        let (fields, content) = (read(fields)?, Held { bytes: values::decode_base64(&image)?, claim });
+        Ok((fields, Upload { content, raw_size: None, parsing: started.elapsed() }))
+    };
+    let (fields, upload) = service.pool.run(parse).await?;
+    Ok(Received { place, fields, upload })
+}
+
+/// The body is the image. `read` takes the query.
+pub async fn raw<F>(service: &Service, request: Request, read: fn(&str) -> Result<F>) -> Result<Received<F>> {
+    let (head, body) = request.into_parts();
+    let (place, content) = admit(service, body).await?;
+    let fields = read(head.uri.query().unwrap_or_default())?;
+    let text = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let side = |name: &str| whole(name, &text(name).into(), 1, u32::MAX as usize).map(|side| side as u32);
+    let raw_size =
+        match &*text(header::CONTENT_TYPE.as_str()).split(';').next().unwrap_or_default().trim().to_lowercase() {
+            RAW_PIXELS => Some((side("X-Width")?, side("X-Height")?)),
+            "multipart/form-data" if content.bytes.starts_with(b"--") => {
+                return Err(Refusal::invalid(
+                    "image",
+                    "send the file itself and not a form, as `curl --data-binary @FILE` does",
+                ));
+            }
+            _ => None,
+        };
+    Ok(Received { place, fields, upload: Upload { content, raw_size, parsing: Duration::ZERO } })
+}
+
+/// A full queue refuses at once, but a place is held only from the end of the body, so slow clients hold none.
+async fn admit(service: &Service, body: Body) -> Result<(Place, Held)> {
+    service.workers.admit()?;
+    let content = body::read(body, &service.memory, service.settings.client_timeout).await?;
+    Ok((service.workers.admit()?, content))
+}
