@@ -10,7 +10,7 @@ verify: verify-server
 bench: bench-server bench-start
 
 # For the whole workspace, as `cargo test` builds it: one package alone would have its dependencies built again.
-test-server: compilers $(SERVER_TOOLS)/installed
+test-server: compilers ffmpeg $(SERVER_TOOLS)/installed
 	@command -v chromium >/dev/null || { $(APT_INSTALL) chromium; }
 	cargo test $(CARGO_FLAGS) --workspace --test command --no-run
 	$(SERVER_PYTEST)

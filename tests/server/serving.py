@@ -18,6 +18,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests/data"
 LENSING = str(Path(os.environ.get("LENSING", ROOT / "target/release/lensing")).resolve())
+CASES = DATA / "locate/cases"
+TINY = str(DATA / "locate/tiny")
 # Seconds. Only a hang takes so long.
 PATIENCE = 120
 
@@ -29,6 +31,11 @@ def scene(number: int) -> Path:
 def golden(number: int) -> list[dict[str, Any]]:
     """What Meta's code finds in a scene."""
     return json.loads(scene(number).with_suffix(".json").read_text())["results"]
+
+
+def case(name: str) -> dict[str, Any]:
+    """A question to LocateAnything, with what NVIDIA's code answers in each mode."""
+    return json.loads((CASES / f"{name}.json").read_text())
 
 
 def encoded(file: bytes) -> str:
@@ -84,6 +91,11 @@ class Client:
         """Cars in scene 1, unless `fields` say otherwise."""
         usual = {"image": encoded(scene(1).read_bytes()), "prompts": ["car"]}
         return self.call("/predict", json.dumps(usual | fields).encode())
+
+    def locate(self, **fields: Any) -> Reply:
+        """The case `point`, unless `fields` say otherwise."""
+        usual = {"image": encoded((CASES / "a.png").read_bytes()), "task": "point", "queries": ["tree"]}
+        return self.call("/locate", json.dumps(usual | fields).encode())
 
     def connect(self) -> socket.socket:
         return socket.create_connection(("127.0.0.1", self.port), PATIENCE)

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import subprocess
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import Browser, Page, expect, sync_playwright
-from serving import PATIENCE, Server, encoded, golden, scene, serving
+from serving import CASES, PATIENCE, TINY, Server, case, encoded, golden, scene, serving
 
 expect.set_options(timeout=PATIENCE * 1000)
 CARS = golden(6)[0]
@@ -164,3 +165,97 @@ def test_the_keyboard_alone_does_it_at_phone_width_behind_a_token(page: Page) ->
             page.keyboard.type("5")
             page.keyboard.press("Tab")
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def choose_task(page: Page, port: int, task: str, words: str) -> None:
+    page.goto(f"http://127.0.0.1:{port}/")
+    page.get_by_label("Task").select_option(task)
+    page.get_by_text("Decoding").click()
+    page.get_by_label("Temperature").fill("0")
+    if words:
+        page.get_by_label("What to find").fill(words)
+
+
+def saved_lines(page: Page) -> list[dict[str, Any]]:
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Download JSON").click()
+    return [json.loads(line) for line in saved.value.path().read_text().splitlines()]
+
+
+def video_of(images: list[Path], path: Path, *options: str) -> Path:
+    """Two images a second."""
+    command = ["ffmpeg", "-v", "error", "-framerate", "2", "-f", "image2pipe", "-i", "-", "-pix_fmt", "yuv444p"]
+    subprocess.run([*command, *options, path], input=b"".join(image.read_bytes() for image in images), check=True)
+    return path
+
+
+@pytest.mark.parametrize("name", ["detect-a", "point", "ocr"])
+def test_boxes_and_points_are_drawn_where_they_lie_beside_the_raw_answer(page: Page, both: Server, name: str) -> None:
+    wanted = case(name)
+    choose_task(page, both.port, wanted["task"], ", ".join(np.atleast_1d(wanted["query"] or "")))
+    page.locator("#file").set_input_files(CASES / wanted["image"])
+    expect(page.locator("#raw")).to_have_text(wanted["hybrid"]["answer"])
+    expect(page.locator("#example-boxes")).to_be_hidden()
+    [answer] = saved_lines(page)
+    things = answer["boxes"] + answer["points"]
+    assert page.locator("#tags span").all_inner_texts() == [thing["label"] for thing in reversed(things)]
+    area = page.locator("#picture").bounding_box()
+    assert area
+    scale = area["width"] / answer["width"]
+    for thing, drawn in zip(things, page.locator("#masks > g").all(), strict=True):
+        shape, place = drawn.bounding_box(), np.reshape(thing.get("box_xyxy") or thing["xy"], (-1, 2)).mean(axis=0)
+        assert shape
+        centre = [shape["x"] + shape["width"] / 2 - area["x"], shape["y"] + shape["height"] / 2 - area["y"]]
+        assert centre == pytest.approx(place * scale, abs=2)
+
+
+def test_locateanything_alone_shows_a_bad_setting(page: Page) -> None:
+    with serving(model=TINY) as server:
+        choose_task(page, server.port, "point", "tree")
+        expect(page.get_by_role("option", name="Segment")).to_have_count(0)
+        page.get_by_label("Top-p").fill("7")
+        page.locator("#file").set_input_files(CASES / "a.png")
+        expect(page.get_by_role("alert")).to_contain_text("top_p: ")
+
+
+def test_each_frame_of_a_video_is_located_and_can_be_seen_again(page: Page, both: Server, tmp_path: Path) -> None:
+    answers = [case(f"detect-{name}")["hybrid"]["answer"] for name in "aba"]
+    choose_task(page, both.port, "detect", "car, person, house")
+    page.locator("#file").set_input_files(
+        video_of([CASES / f"{name}.png" for name in "aba"], tmp_path / "clip.webm", "-lossless", "1")
+    )
+    expect(page.locator("#frame-status")).to_contain_text("3 of 3 frames")
+    lines = [(line["frame"], line["seconds"], line["answer"]) for line in saved_lines(page)]
+    assert lines == [(frame, frame / 2, answer) for frame, answer in enumerate(answers)]
+    page.get_by_role("slider", name="Frame").fill("1")
+    expect(page.locator("#raw")).to_have_text(answers[1])
+    assert page.locator("#video").evaluate("video => video.currentTime") == pytest.approx(0.5, abs=0.01)
+    page.get_by_role("button", name="Play").click()
+    expect(page.locator("#frame-time")).to_have_text("1.00 s")
+
+
+def test_a_video_is_segmented_and_a_stop_or_a_failure_keeps_its_frames(page: Page, tmp_path: Path) -> None:
+    page.locator("#file").set_input_files(video_of([scene(6)] * 8, tmp_path / "clip.mp4", "-crf", "4"))
+    page.get_by_label("What to find").fill("car")
+    page.get_by_label("Frames a second").fill("100")
+    page.keyboard.press("Enter")
+    expect_shown(page, 3)
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator("#frame-status")).to_contain_text("of 400 frames done. The run ended early")
+    assert {line["results"][0]["num_instances"] for line in saved_lines(page)} == {3}
+
+    passes = iter([True, True])
+    page.route("**/predict_raw?*", lambda route: route.continue_() if next(passes, False) else route.abort())
+    page.get_by_role("button", name="Segment").click()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    assert len(saved_lines(page)) == 2
+
+
+def test_a_video_that_the_browser_cannot_play_is_explained(page: Page, tmp_path: Path) -> None:
+    page.locator("#file").set_input_files(video_of([scene(6)], tmp_path / "clip.avi", "-c:v", "ffv1"))
+    expect(page.get_by_role("alert")).to_contain_text("cannot play")
+    subprocess.run(["ffmpeg", "-v", "error", "-f", "lavfi", "-i", "sine=d=1", tmp_path / "sound.webm"], check=True)
+    page.locator("#file").set_input_files(tmp_path / "sound.webm")
+    expect(page.get_by_role("alert")).to_contain_text("only sound")
+    search(page, "car")
+    expect_shown(page, 3)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 from bad_requests import CALLS, FIELDS, FILE, RAW
-from serving import LENSING, PATIENCE, Server, serving
+from serving import LENSING, PATIENCE, TINY, Server, serving
 
 
 @pytest.mark.parametrize(("status", "field", "fields"), FIELDS)
@@ -34,7 +34,13 @@ def test_loopback_and_allowed_names_pass() -> None:
 
 def test_a_token_guards_all_but_the_page_and_health() -> None:
     with serving(LENSING_TOKEN="s3cret\n") as server:
-        for path, body in [(RAW, FILE), ("/predict", b"{}"), ("/info", None), ("/metrics", None), ("/v1/models", None)]:
+        posts: list[tuple[str, bytes | None]] = [
+            (RAW, FILE),
+            ("/predict", b"{}"),
+            ("/locate", b"{}"),
+            ("/locate_raw", FILE),
+        ]
+        for path, body in [*posts, ("/info", None), ("/metrics", None), ("/v1/models", None)]:
             for header in ("", "Bearer s3cre", "Basic s3cret"):
                 reply = server.call(path, body, Authorization=header)
                 assert reply.refuses(401, "Authorization") and reply.headers["WWW-Authenticate"] == "Bearer"
@@ -48,6 +54,8 @@ def test_a_bad_start_is_one_line(server: Server) -> None:
         "token is empty": ["--token", ""],
         f"port {server.port}": ["--port", str(server.port)],
         "no device": ["--port", "0", "--device", "gpu"],
+        "at most one": ["--port", "0", "--model", TINY, "--model", TINY],
+        "no model": ["--port", "0", "--model", "./absent"],
         "--allow-host": ["--allow-host", "*"],
     }
     for words, flags in starts.items():

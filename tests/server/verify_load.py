@@ -14,7 +14,7 @@ from typing import Any
 
 from bad_requests import CALLS, FIELDS
 from PIL import Image
-from serving import PATIENCE, Reply, Server, encoded, scene, serving
+from serving import PATIENCE, TINY, Reply, Server, encoded, scene, serving
 
 REQUESTS, CLIENTS, ROUNDS = 2000, 32, 5
 # Between the end of the second round and that of the last. One image kept for each good request would be 900 MiB.
@@ -85,7 +85,7 @@ def test_masks_beyond_the_limit_are_refused(server: Server) -> None:
 
 def test_schemathesis_finds_no_fault(tmp_path: Path) -> None:
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    with serving() as server:
+    with serving("--model", TINY) as server:
         command = [str(Path(sys.executable).with_name("schemathesis")), "run", "--checks", checks]
         command += ["--request-timeout", str(5 * PATIENCE)]
         subprocess.run([*command, f"http://127.0.0.1:{server.port}/openapi.json"], cwd=tmp_path, check=True)

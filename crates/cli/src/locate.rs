@@ -3,17 +3,19 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::Result;
-use lensing::Locator;
-use lensing::locate::{self, Answer, LocatedBox, LocatedPoint, Mode, Question, Report, Task};
+use anyhow::{Context, Result};
+use lensing::locate::{self, Answer, LocatedBox, LocatedPoint, Mode, Prepared, Question, Report, Task};
+use lensing::{Image, Locator};
 
 use crate::options::Options;
 use crate::output::Output;
+use crate::video::{Annotated, Clip, Input, VideoOptions};
 use crate::{dump, print, printable, progress, tell};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A PNG, JPEG, WebP, TIFF, BMP or GIF file
+    /// A PNG, JPEG, WebP, TIFF, BMP or GIF file, or a video
+    #[arg(value_name = "FILE")]
     image: PathBuf,
     /// detect, ground_multi, ground_single, ground_text, detect_text, ground_gui, point, or raw for your own words
     #[arg(long, default_value_t)]
@@ -43,11 +45,13 @@ pub struct Arguments {
     /// Make sampling repeatable [default: a new one, which the JSON gives]
     #[arg(long, value_name = "NUMBER", allow_negative_numbers = true)]
     seed: Option<u64>,
-    /// Write the image with the results drawn on it
+    /// Write the image or the video with the results drawn on it
     #[arg(long, value_name = "OUT.png")]
     overlay: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    video: VideoOptions,
 }
 
 impl Arguments {
@@ -67,7 +71,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     // All that can be refused quickly is refused before a model is fetched or run.
     let (question, options) = (arguments.question()?, &arguments.options);
     let started = Instant::now();
-    let (image, decoding) = (options.image(&arguments.image)?, started.elapsed());
+    let (image, decoding) = match arguments.video.open(&arguments.image, options.ignore_exif)? {
+        Input::Image(image) => (image, started.elapsed()),
+        Input::Video(clip) => return locate_in_video(arguments, question, *clip),
+    };
     let mut taken = vec![arguments.image.as_path(), &arguments.model];
     let overlay = arguments.overlay.as_deref().map(|path| Output::for_image(path, &taken)).transpose()?;
     taken.extend(arguments.overlay.as_deref());
@@ -89,6 +96,26 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let report = Report::new(answer, (image.width(), image.height()), device.name(), decoding);
     print(&if options.json { serde_json::to_string(&report)? } else { table(&report) })
+}
+
+fn locate_in_video(arguments: &Arguments, question: Question, mut clip: Clip) -> Result<()> {
+    let Arguments { image: file, model, overlay, options, .. } = arguments;
+    clip.plan_outputs(overlay.as_deref(), options.dump.as_deref(), &[file, model])?;
+    let (device, mut model) = options.load(|device| Locator::load(model, device))?;
+    let preparer = model.preparer();
+    let run = move |image: Prepared| {
+        let mut answer = model.run(&image, &question, &|| true)?.context("the answer was abandoned")?;
+        answer.timing.preprocess += image.spent();
+        Ok(answer)
+    };
+    let prepare = move |image: &Image| Ok(preparer.prepare(image)?);
+    let mut labels = Vec::new();
+    clip.annotate(("result", &device.name()), prepare, run, |frame, answer, draw| {
+        let (image, found, warnings) = (&frame.image, answer.boxes.len() + answer.points.len(), answer.warnings());
+        let picture = draw.then(|| locate::overlay_after(image, &answer, &mut labels));
+        let json = Report::new(answer, (image.width(), image.height()), device.name(), frame.decoding);
+        Ok(Annotated { json, picture, found, warnings })
+    })
 }
 
 /// A line for each box and each point. If there is neither, the model's own words.

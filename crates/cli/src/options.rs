@@ -62,10 +62,10 @@ pub struct Options {
     pub json: bool,
     /// Write the network's stages for the first image, as safetensors
     #[arg(long, value_name = "FILE")]
-    dump: Option<PathBuf>,
+    pub dump: Option<PathBuf>,
     /// Take the pixels as they are stored, without turning them as their EXIF data says
     #[arg(long)]
-    ignore_exif: bool,
+    pub ignore_exif: bool,
 }
 
 impl Options {

@@ -156,16 +156,21 @@ fn read_all_but_weights(files: &Pretrained) -> Result<(Config, Tokenizer)> {
 
 /// `image` with the boxes and points of `answer` drawn on it, in one colour for each label.
 pub fn overlay(image: &Image, answer: &Answer) -> Image {
+    overlay_after(image, answer, &mut Vec::new())
+}
+
+/// [`overlay`] for a video's frame: the `labels` of earlier frames keep their colours, and new ones join them.
+#[doc(hidden)]
+pub fn overlay_after(image: &Image, answer: &Answer, labels: &mut Vec<String>) -> Image {
     let reach = (image.width().max(image.height()) as f32 / 250.0).max(2.0);
     let boxes = answer.boxes.iter().map(|found| (&found.label, found.box_xyxy));
     let squares = answer
         .points
         .iter()
         .map(|LocatedPoint { label, xy: [x, y], .. }| (label, [x - reach, y - reach, x + reach, y + reach]));
-    let mut labels = Vec::new();
     let annotations = boxes.chain(squares).map(|(label, box_xyxy)| {
-        let group = labels.iter().position(|&known| known == label).unwrap_or_else(|| {
-            labels.push(label);
+        let group = labels.iter().position(|known| known == label).unwrap_or_else(|| {
+            labels.push(label.clone());
             labels.len() - 1
         });
         Annotation { label: format!("{:.32}", label.trim()), group, box_xyxy, mask: None }

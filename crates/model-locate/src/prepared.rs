@@ -109,6 +109,11 @@ impl Prepared {
         self.height
     }
 
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.resized.rgb().len() + size_of_val(&self.patches[..])
+    }
+
     /// How long preparing took.
     pub fn spent(&self) -> Duration {
         self.spent

@@ -27,6 +27,8 @@ export async function show(file) {
     picture.hidden = false;
     return true;
   }
+  video.removeAttribute("src");
+  video.load();
   image.src = URL.createObjectURL(file);
   const shown = await image.decode().then(() => true, () => false);
   image.hidden = !shown;

@@ -11,9 +11,9 @@ use serde::Serialize;
 use crate::Service;
 use crate::body::Held;
 use crate::intake::Ready;
+use crate::jobs::{self, Outcomes};
 use crate::refusal::{Refusal, Result, json_response};
 use crate::request::Fields;
-use crate::jobs::{self, Outcomes};
 
 pub const MAX_MASK_BYTES: usize = 256 << 20;
 

@@ -60,7 +60,12 @@ impl Intake {
         Self { pixels: Arc::new(Semaphore::new(MAX_PIXELS_IN_FLIGHT)), seed: RandomState::new().hash_one(()) }
     }
 
-    pub async fn prepare<P: Clone + Send + 'static>(&self, upload: Upload, model: &Preparation<P>, pool: &Pool) -> Result<Ready<P>> {
+    pub async fn prepare<P: Clone + Send + 'static>(
+        &self,
+        upload: Upload,
+        model: &Preparation<P>,
+        pool: &Pool,
+    ) -> Result<Ready<P>> {
         let (Upload { content, raw_size, parsing }, seed) = (upload, self.seed);
         let look = move || {
             let (started, bytes) = (Instant::now(), &content.bytes);

@@ -77,7 +77,13 @@ impl Work {
 
     /// Tells `count` how long each phrase or question took.
     /// Fails only with a fault of the device, of which the client has not been told.
-    pub fn run(&self, models: &mut Models, device: &str, queued: Duration, count: impl Fn(Duration)) -> Result<(), Error> {
+    pub fn run(
+        &self,
+        models: &mut Models,
+        device: &str,
+        queued: Duration,
+        count: impl Fn(Duration),
+    ) -> Result<(), Error> {
         const CHECKED: &str = "a route whose model is absent makes no job";
         let refuse = |error: Error| {
             self.refuse(match (error.kind(), self.kind()) {

@@ -16,16 +16,16 @@ mod intake;
 mod jobs;
 mod listen;
 mod locate;
-mod models;
-mod question;
-mod receive;
-mod values;
 mod metrics;
+mod models;
 mod pool;
 mod predict;
+mod question;
+mod receive;
 mod refusal;
 mod request;
 mod routes;
+mod values;
 mod workers;
 
 use std::io::{self, Write};
@@ -35,8 +35,8 @@ use std::time::Duration;
 
 pub use guard::HostName;
 use lensing::Device;
-pub use models::{Models, Reopen};
 pub use listen::{bind, signalled};
+pub use models::{Models, Reopen};
 
 /// How a server is to run.
 pub struct Settings {
@@ -90,8 +90,19 @@ pub fn serve<F: Future>(
     let pool = pool::Pool::new()?;
     let (workers, threads) = workers::start(models, reopen, &identities, settings.queue, &metrics);
     let (guard, memory) = (guard::Guard::new(&settings, address.ip()), body::Memory::new());
-    let service =
-        Service { settings, guard, memory, pool, intake, workers, metrics, identities, precision, segmenting, locating };
+    let service = Service {
+        settings,
+        guard,
+        memory,
+        pool,
+        intake,
+        workers,
+        metrics,
+        identities,
+        precision,
+        segmenting,
+        locating,
+    };
     let service = Arc::new(service);
 
     let served = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {

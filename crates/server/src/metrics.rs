@@ -59,7 +59,11 @@ impl Metrics {
             up: registered!("device_up", "0 while a device is being reopened", Family::<Labels, Gauge>::default()),
             faults: registered!("device_faults", "Faults of a device", Family::<Labels, Counter>::default()),
             phrases: registered!("phrases", "Phrases that a device has run", Family::<Labels, Counter>::default()),
-            questions: registered!("questions", "Questions to LocateAnything that a device has run", Family::<Labels, Counter>::default()),
+            questions: registered!(
+                "questions",
+                "Questions to LocateAnything that a device has run",
+                Family::<Labels, Counter>::default()
+            ),
             busy_seconds: registered!(
                 "device_busy_seconds",
                 "Time spent on phrases and questions",
@@ -76,7 +80,8 @@ impl Metrics {
 
     /// `milliseconds` are those of the four stages, in their order.
     pub fn observe_answer(&self, milliseconds: [f64; 4], queued: Duration, reused_image: bool) {
-        let seconds = ["decode", "preprocess", "forward", "postprocess"].into_iter().zip(milliseconds.map(|ms| ms / 1000.0));
+        let seconds =
+            ["decode", "preprocess", "forward", "postprocess"].into_iter().zip(milliseconds.map(|ms| ms / 1000.0));
         for (stage, seconds) in seconds.chain([("queue", queued.as_secs_f64())]) {
             self.stage_seconds.get_or_create(&vec![("stage", stage.into())]).observe(seconds);
         }
@@ -84,7 +89,10 @@ impl Metrics {
     }
 
     pub fn count_run(&self, kind: Kind, worker: usize, device: &str, time: Duration) {
-        let runs = match kind { Kind::Segment => &self.phrases, Kind::Locate => &self.questions };
+        let runs = match kind {
+            Kind::Segment => &self.phrases,
+            Kind::Locate => &self.questions,
+        };
         runs.get_or_create(&device_labels(worker, device)).inc();
         self.busy_seconds.get_or_create(&device_labels(worker, device)).inc_by(time.as_secs_f64());
     }

@@ -22,7 +22,9 @@ const SETTINGS: [(&str, &str, Setter); 5] = [
     ("temperature", "a number", |question, value| Some(question.temperature(number(value)? as f32))),
     ("top_p", "a number", |question, value| Some(question.top_p(number(value)? as f32))),
     ("repetition_penalty", "a number", |question, value| Some(question.repetition_penalty(number(value)? as f32))),
-    ("max_new_tokens", "a whole number from 1", |question, value| Some(question.max_new_tokens(exact(value)? as usize))),
+    ("max_new_tokens", "a whole number from 1", |question, value| {
+        Some(question.max_new_tokens(exact(value)? as usize))
+    }),
     ("seed", "a whole number from 0 to 2^64 - 1", |question, value| Some(question.seed(exact(value)?))),
 ];
 

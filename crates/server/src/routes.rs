@@ -37,7 +37,8 @@ const FILES: [(&str, &str, &[u8]); 12] = [
     ("/openapi.json", "application/json", include_bytes!("../openapi.json")),
 ];
 /// The browser then lets the page reach nothing but this server, and run no script that a phrase might smuggle in.
-const CONTENT_POLICY: &str = "default-src 'self'; img-src 'self' blob: data:; media-src blob:; base-uri 'none'; frame-ancestors 'none'";
+const CONTENT_POLICY: &str =
+    "default-src 'self'; img-src 'self' blob: data:; media-src blob:; base-uri 'none'; frame-ancestors 'none'";
 /// nginx's status for a client that left before its answer.
 const CLIENT_LEFT: u16 = 499;
 

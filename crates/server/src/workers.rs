@@ -12,11 +12,11 @@ use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::intake::ImageKey;
-use crate::metrics::Metrics;
-use crate::refusal::{Refusal, Result};
-use crate::log;
 use crate::jobs::Work;
+use crate::log;
+use crate::metrics::Metrics;
 use crate::models::{Identity, Models, Reopen};
+use crate::refusal::{Refusal, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -189,12 +189,14 @@ impl Worker {
             let me = &mut devices[self.number];
             (me.is_waiting, me.step, me.progress) = (true, None, None);
             let is_mine = |job: &Job| {
-                let holds = |device: &DeviceState| device.is_waiting && device.images[job.work.kind() as usize] == Some(job.key);
+                let holds = |device: &DeviceState| {
+                    device.is_waiting && device.images[job.work.kind() as usize] == Some(job.key)
+                };
                 holds(&devices[self.number]) || !devices.iter().any(holds)
             };
             if let Some(job) = jobs.iter().position(is_mine).and_then(|place| jobs.remove(place)) {
                 let me = &mut devices[self.number];
-(me.is_waiting, me.images[job.work.kind() as usize]) = (false, Some(job.key));
+                (me.is_waiting, me.images[job.work.kind() as usize]) = (false, Some(job.key));
                 self.workers.changed.notify_all();
                 return Some(job);
             }
@@ -208,7 +210,8 @@ impl Worker {
     /// Fails only with a fault of the device, of which the client has not been told.
     fn answer(&self, models: &mut Models, job: &Job) -> Result<(), String> {
         let count = |time| self.metrics.count_run(job.work.kind(), self.number, &self.name, time);
-        contained(|| job.work.run(models, &self.name, job.submitted.elapsed(), count))?.map_err(|error| error.to_string())
+        contained(|| job.work.run(models, &self.name, job.submitted.elapsed(), count))?
+            .map_err(|error| error.to_string())
     }
 
     /// Tries until it works, or the server closes.

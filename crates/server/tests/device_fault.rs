@@ -1,4 +1,4 @@
-//! A server whose device fails. `tests/server` has the tests that need no help from inside.
+//! A server whose device, an emulated card that holds both models, fails. `tests/server` has the tests that need no help from inside.
 
 use std::io;
 use std::sync::Arc;
@@ -74,7 +74,8 @@ fn a_fault_fails_its_request_shows_in_health_and_passes_when_the_device_opens_ag
 
     // The emulated card that was opened anew holds both models.
     let image = include_bytes!("../../../tests/data/locate/cases/a.png");
-    let point = || read(client.post(&format!("{address}/locate_raw?task=point&query=tree&temperature=0")).send_bytes(image));
+    let point =
+        || read(client.post(&format!("{address}/locate_raw?task=point&query=tree&temperature=0")).send_bytes(image));
     let (status, _, located) = point();
     assert_eq!((status, &located["device"]), (200, &"emulator".into()), "{located}");
     assert_eq!(located["answer"], "<ref>tree</ref><box><515><382></box><box><676><453></box><|im_end|>");

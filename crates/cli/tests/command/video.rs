@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Output, Stdio};
 
 use lensing::Image;
-use lensing_tests::data;
+use lensing_tests::{data, read_json};
 use serde_json::Value;
 
 use crate::User;
@@ -85,6 +85,30 @@ fn each_frame_gets_the_json_and_the_overlay_of_its_image() {
         let (error, unmarked) = (mean_difference(&shown, &drawn), mean_difference(&shown, &plain));
         assert!(error < 3.0 && error < unmarked, "{error} from the overlay, {unmarked} from the plain image");
     }
+}
+
+#[test]
+fn locate_gives_nvidias_answer_for_each_frame_and_warns_once() {
+    let user = User::with_ffmpeg();
+    for (frame, name) in ["a", "b", "a"].iter().enumerate() {
+        fs::copy(data(&format!("locate/cases/{name}.png")), user.file(&format!("{frame}.png"))).unwrap();
+    }
+    user.tool(&format!("ffmpeg -i %d.png {LOSSLESS} clip.mkv"));
+    let tiny = data("locate/tiny");
+    let locate = |more: &str| {
+        let line =
+            format!("locate clip.mkv --device cpu --query car --query person --query house --temperature 0 {more}");
+        user.command(&Vec::from_iter(line.split(' '))).arg("--model").arg(&tiny).output().unwrap()
+    };
+    let output = locate("--overlay out.mp4");
+    assert_eq!((times(&output), user.played("out.mp4")), (vec![0.0, 0.04, 0.08], "196,140,3".into()));
+    assert!(said(&output).contains(": 10 results"), "{}", said(&output));
+    for (line, name) in lines(&output).iter().zip(["a", "b", "a"]) {
+        let case: Value = read_json(&data(&format!("locate/cases/detect-{name}.json")));
+        assert_eq!(line["output_ids"], case["hybrid"]["output_ids"]);
+    }
+    let cut = locate("--max-new-tokens 1");
+    assert_eq!((times(&cut).len(), said(&cut).matches("length limit").count()), (3, 1));
 }
 
 #[test]
