@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lensing::graph::{Constant, CustomOp, Graph, Shape};
+use lensing::graph::{Constant, CustomOp, Graph, Shape, Tensor};
 use lensing::{Device, Precision, Profile, Profiler};
 use lensing_tests::assert_refused;
 
@@ -10,11 +10,15 @@ const SIDE: usize = 512;
 
 /// Three layers of a norm and a linear layer, called `layers.1`, `layers.2` and `layers.10`.
 fn layers(weights: &Constant) -> Graph {
+    layers_with(|g| g.constant(weights))
+}
+
+fn layers_with(weights: impl Fn(&mut Graph) -> Tensor) -> Graph {
     let mut g = Graph::new();
     let mut x = g.input(Shape::new(SIDE, SIDE));
     for layer in [1, 2, 10] {
         x = g.scope(&format!("layers.{layer}"), |g| {
-            let (normed, weights) = (g.row_norm(x, &[], true, 1e-5).unwrap(), g.constant(weights));
+            let (normed, weights) = (g.row_norm(x, &[], true, 1e-5).unwrap(), weights(g));
             g.linear(normed, weights, None).unwrap()
         });
     }
@@ -36,15 +40,20 @@ fn sum_of_ops(profile: &Profile) -> Duration {
 
 #[test]
 fn a_prediction_is_what_the_timers_of_a_full_run_show() {
-    let g = layers(&Constant::new("weights", Shape::new(SIDE, SIDE), vec![0.25; SIDE * SIDE]));
-    let profile =
-        Profiler::beside(lensing_emulator::open(), Precision::Exact, None).unwrap().profile("layers", &g).unwrap();
+    // The two chips must have the same past, so there are no weights that only one is sent, and neither is asked its clock.
+    let g = layers_with(|g| g.input(Shape::new(SIDE, SIDE)));
+    let mut beside = Profiler::beside(lensing_emulator::open(), Precision::Exact, Some(1350)).unwrap();
+    let profile = beside.profile("layers", &g).unwrap();
     assert_eq!(profile.ops.len(), 6);
     for op in &profile.ops {
-        // The DRAM banks start from where the uploads left them.
-        assert!((op.measured.unwrap().div_duration_f64(op.predicted) - 1.0).abs() < 0.02, "{op:?}");
+        assert_eq!(op.measured, Some(op.predicted), "{op:?}");
     }
     assert!(profile.to_string().contains("measured µs"), "{profile}");
+}
+
+#[test]
+fn a_prediction_has_the_commands_of_a_capture_with_weights() {
+    let g = layers(&Constant::new("weights", Shape::new(SIDE, SIDE), vec![0.25; SIDE * SIDE]));
     let captured = Device::open("emulator", Precision::Exact).unwrap().inspect(&g).unwrap();
     assert_eq!(profiler(None).profile("layers", &g).unwrap().hash, captured.hash);
 }

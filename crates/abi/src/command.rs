@@ -4,7 +4,7 @@ use crate::schema::Shared;
 
 shared! {
     /// Size of a [`Command`].
-    pub const COMMAND_BYTES: u32 = 512;
+    pub const COMMAND_BYTES: u32 = 768;
     /// Room for a kernel's arguments.
     pub const ARGUMENT_WORDS: u32 = COMMAND_BYTES / 4 - 2;
 

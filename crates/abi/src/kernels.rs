@@ -8,6 +8,7 @@ pub mod map;
 pub mod matmul;
 pub mod norm;
 pub mod relay;
+pub mod select;
 pub mod shuffle;
 pub mod splice;
 pub mod steps;
@@ -16,7 +17,7 @@ pub mod tiles;
 pub mod top_k;
 
 kernels! {
-    modules: [tiles, steps, gather, relay, matmul, attention, norm, map, shuffle, index, top_k, custom, thin, splice];
+    modules: [tiles, steps, gather, relay, matmul, attention, norm, map, shuffle, index, top_k, custom, thin, splice, select];
     relay: RelayArgs,
     matmul: MatmulArgs,
     attention: AttentionArgs,
@@ -29,4 +30,5 @@ kernels! {
     custom: CustomArgs,
     thin: ThinArgs,
     splice: SpliceArgs,
+    select: SelectArgs,
 }

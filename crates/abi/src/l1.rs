@@ -7,7 +7,7 @@ use lensing_blackhole::memory_map::{self, Core};
 use crate::command::COMMAND_BYTES;
 
 /// Room for each core's firmware and kernels, in the order of [`Core::ALL`].
-const IMAGE_KIB: [u32; 5] = [44, 40, 24, 16, 32];
+const IMAGE_KIB: [u32; 5] = [44, 40, 24, 16, 28];
 
 /// Where a core's image lies. The core starts at its first byte.
 pub const fn image(core: Core) -> Range<u32> {
@@ -49,7 +49,7 @@ shared! {
     pub const ZEROS_BYTES: u32 = 4096;
 
     /// Start of the memory that kernels use as they please. It keeps nothing from one replay to the next.
-    pub const ARENA_START: u32 = ZEROS + ZEROS_BYTES;
+    pub const ARENA_START: u32 = (ZEROS + ZEROS_BYTES).next_multiple_of(4096);
     /// End of that memory.
     pub const ARENA_END: u32 = memory_map::L1_BYTES;
 }
@@ -58,5 +58,4 @@ const _: () = {
     assert!(size_of::<crate::mailbox::Identity>() as u32 <= MAILBOX - IDENTITY);
     assert!(size_of::<crate::mailbox::Mailbox>() as u32 <= COMMAND_SLOTS - MAILBOX);
     assert!(size_of::<crate::Command>() as u32 == COMMAND_BYTES);
-    assert!(ARENA_START.is_multiple_of(4096));
 };

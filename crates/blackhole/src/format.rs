@@ -81,7 +81,8 @@ pub fn bfp8_from_f32(values: &[f32; BFP8_GROUP]) -> (u8, [u8; BFP8_GROUP]) {
     }
     let per_unit = f32::from_bits((260 - exponent) << 23);
     let bytes = values.map(|value| {
-        let magnitude = (value.abs() * per_unit).round_ties_even().min(127.0) as u8;
+        // Adding 2²³ leaves the nearest whole number in the low bits, without a call that would stop vectorisation.
+        let magnitude = ((value.abs() * per_unit).min(127.0) + (1 << 23) as f32).to_bits() as u8;
         // A negative zero would unpack as minus infinity.
         if value < 0.0 && magnitude != 0 { magnitude | 0x80 } else { magnitude }
     });

@@ -117,33 +117,47 @@ impl fmt::Debug for Constant {
 
 /// A tensor that stays on the device, written by one capture and read by others. Clones are the same state.
 #[derive(Clone)]
-pub struct State(Arc<Identity>);
+pub struct State {
+    identity: Arc<Identity>,
+    is_coarse: bool,
+}
 
 impl State {
     /// A state in which nothing is stored yet.
     pub fn new(name: impl Into<String>, shape: Shape) -> Self {
-        Self(Arc::new(Identity::new(name.into(), shape)))
+        Self { identity: Arc::new(Identity::new(name.into(), shape)), is_coarse: false }
+    }
+
+    /// A state that a device opened as `fast` may keep in eight bits, as it does wide hidden layers.
+    #[doc(hidden)]
+    pub fn coarse(name: impl Into<String>, shape: Shape) -> Self {
+        Self { is_coarse: true, ..Self::new(name, shape) }
+    }
+
+    #[doc(hidden)]
+    pub fn is_coarse(&self) -> bool {
+        self.is_coarse
     }
 
     /// Its name, for messages.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.identity.name
     }
 
     /// Its size.
     pub fn shape(&self) -> Shape {
-        self.0.shape
+        self.identity.shape
     }
 
     /// A number that no other constant or state of this process has.
     #[doc(hidden)]
     pub fn id(&self) -> u64 {
-        self.0.id
+        self.identity.id
     }
 
     #[doc(hidden)]
     pub fn downgrade(&self) -> WeakHandle {
-        WeakHandle(Arc::<Identity>::downgrade(&self.0))
+        WeakHandle(Arc::<Identity>::downgrade(&self.identity))
     }
 }
 

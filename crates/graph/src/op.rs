@@ -210,7 +210,7 @@ impl Grid {
 }
 
 /// A square convolution with zero padding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Conv {
     /// The input's extent.
     pub grid: Grid,

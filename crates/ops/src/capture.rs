@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use lensing_blackhole::format::{TILE_SIDE, TILE_VALUES};
+use lensing_blackhole::format::{Format, TILE_SIDE, TILE_VALUES};
 use lensing_graph::{Capture, CheckedInputs, Graph, Progress, Selection, Signature, Stages, TimedRun};
 use lensing_runtime::{Buffer, CommandBuffer};
 
@@ -93,7 +93,9 @@ impl TensixCapture {
                 Feed::Unused => continue,
                 Feed::Values(value) => {
                     let (values, cols) = (values(place), value.shape.cols);
-                    (value, pack(value.shape, value.format, self.padding, |row, col| values[row * cols + col]))
+                    // Padding may share an exponent with real values.
+                    let padding = if value.format == Format::Bfp8 { 0.0 } else { self.padding };
+                    (value, pack(value.shape, value.format, padding, |row, col| values[row * cols + col]))
                 }
                 Feed::Indices(value) => (value, index_pages(value.shape.rows, 1, |row, _| indices(place)[row])),
             };

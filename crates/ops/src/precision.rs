@@ -3,8 +3,8 @@
 //! In one phase the matrix unit multiplies 7 bits of the left operand by 5 of the right. A second phase adds the right
 //! operand's next 5, and a third and fourth add the left operand's last 4.
 
-use lensing_blackhole::format::Format;
-use lensing_graph::Accuracy;
+use lensing_blackhole::format::{BFP8_GROUP, Format};
+use lensing_graph::{Accuracy, State};
 
 /// The trade between speed and accuracy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,6 +81,13 @@ impl Fidelity {
 /// The format of what a scope computes.
 pub fn activation_format(accuracy: Accuracy) -> Format {
     if accuracy == Accuracy::Fp32 { Format::Fp32 } else { Format::Bf16 }
+}
+
+/// The format in which a state is kept.
+pub fn state_format(precision: Precision, state: &State) -> Format {
+    // Padding would share an exponent with real values.
+    let narrows = precision == Precision::Fast && state.is_coarse() && state.shape().cols.is_multiple_of(BFP8_GROUP);
+    if narrows { Format::Bfp8 } else { Format::Bf16 }
 }
 
 /// The nearest value with `bits` significant bits, ties to even.

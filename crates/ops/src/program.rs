@@ -167,13 +167,19 @@ impl Program<'_> {
 
     /// The scratch memory that a kernel can take and still leave room in L1 for these, and for some other tensors.
     pub fn scratch_budget(&self, values: impl IntoIterator<Item = Value>) -> usize {
+        self.scratch_budget_beside(values, 0)
+    }
+
+    /// The same, with room also for results of `bytes` in all.
+    pub fn scratch_budget_beside(&self, values: impl IntoIterator<Item = Value>, bytes: usize) -> usize {
         const LEAST: usize = 384 * 1024;
         // A tensor that outlives several kernels must lie beyond the scratch memory of each.
         const MOST: usize = 700 * 1024;
         const OTHERS: usize = 128 * 1024;
         let storage = values.into_iter().map(|value| &self.storage[value.id]);
         let planned = storage.filter(|storage| matches!(storage.home, Home::Planned));
-        let tensors: usize = planned.map(|storage| storage.bytes_in_each(workers(self.grid).tiles() as usize)).sum();
+        let homes = workers(self.grid).tiles() as usize;
+        let tensors = planned.map(|storage| storage.bytes_in_each(homes)).sum::<usize>() + bytes.div_ceil(homes);
         if self.stream.is_some() {
             return LEAST;
         }

@@ -12,16 +12,14 @@ use crate::error::{Error, Result};
 use crate::precision::Fidelity;
 use crate::tiles::tiles;
 
-/// States are bf16, so that any capture can read what any other stored.
-pub const STATE_FORMAT: Format = Format::Bf16;
-
 /// One of the forms in which a constant can be stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Packing {
     /// As it is.
     Plain(Format),
-    /// As the right operand of a product, whose left one has `taps` runs of columns. A page has `page_tiles`.
-    Weights { fidelity: Fidelity, transposed: bool, taps: usize, page_tiles: usize },
+    /// As the right operand of a product, whose left one has `taps` runs of columns, or if it is `banded`
+    /// as many for each tile of channels. A page has `page_tiles`.
+    Weights { fidelity: Fidelity, transposed: bool, taps: usize, banded: bool, page_tiles: usize },
 }
 
 struct Stored {
@@ -99,12 +97,12 @@ impl Resident {
         Ok(buffer)
     }
 
-    pub fn state(&mut self, state: &State) -> Result<Arc<Buffer>> {
+    pub fn state(&mut self, state: &State, format: Format) -> Result<Arc<Buffer>> {
         if let Some((stored, _)) = self.states.get(&state.id()) {
             return Ok(stored.buffer.clone());
         }
         let pages = tiles(state.shape().rows) * tiles(state.shape().cols);
-        let buffer = self.allocate(&format!("{state:?}"), STATE_FORMAT.tile_bytes(), pages)?;
+        let buffer = self.allocate(&format!("{state:?}"), format.tile_bytes(), pages)?;
         self.states.insert(state.id(), (Stored { owner: state.downgrade(), buffer: buffer.clone() }, false));
         Ok(buffer)
     }

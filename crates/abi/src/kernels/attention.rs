@@ -42,6 +42,8 @@ shared! {
         pub run: u32,
         /// Scores that become weights together.
         pub batch: u32,
+        /// The tiles before this one take no part.
+        pub first_tile: u32,
     }
 
     /// `softmax(scale (q kᵀ + query_bias key_placesᵀ + key_mask + table)) v` for each head and window.

@@ -56,7 +56,8 @@ shared! {
         pub split: MapSplit,
         /// Result tiles that pass through Dst together.
         pub batch: u32,
-        /// Whether `out` has a row of pages for each team, with the sum of its rows.
+        /// If not zero, there are no steps, and `out` has a row for each team with the sums of its rows. If it is two,
+        /// as many columns of tiles follow with the sums of their squares.
         pub sums: u32,
         /// If not zero: the first operand's last tiles have this many rows, and the rest is read as zeros.
         pub ragged_rows: u32,

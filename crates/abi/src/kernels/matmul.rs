@@ -1,10 +1,38 @@
 //! Matrix products and convolutions.
 
-use super::{RingLayout, RowSource, Steps, Tensor, TileFormat};
+use super::{RingLayout, Steps, Tensor, TileFormat};
 
 shared! {
     /// Slots in the ring of the side operand.
     pub const SIDE_SLOTS: u32 = 2;
+
+    /// Products of one left operand that a launch can make.
+    pub const MOST_PRODUCTS: u32 = 3;
+    /// An image that is read in bands has a multiple of this many pixels in a row.
+    pub const BAND_STEP: u32 = 8;
+
+    /// What each product of a launch has to itself. All have the same sizes and formats.
+    pub struct MatmulProduct {
+        /// The right operand. A page may hold several tiles that follow each other in the shared dimension.
+        pub right: Tensor,
+        /// If present, one row of tiles whose rows are all equal.
+        pub bias: Tensor,
+        /// The result.
+        pub out: Tensor,
+    }
+
+    /// A convolution that keeps the extent of its image. The shared dimension has all taps of one tile of channels,
+    /// then those of the next.
+    pub struct MatmulBand {
+        /// Rows of pixels.
+        pub height: u32,
+        /// Pixels in a row: at least half a tile's worth.
+        pub width: u32,
+        /// The side of the kernel, which is odd. Zero stands for no such convolution.
+        pub kernel: u32,
+        /// The room for each strip of a band in a slot of the left ring: a multiple of a tile's size.
+        pub strip_bytes: u32,
+    }
 
     /// How a product is cut up. Sizes are in tiles.
     pub struct MatmulSplit {
@@ -14,6 +42,10 @@ shared! {
         pub cols: u32,
         /// The shared dimension.
         pub depth: u32,
+        /// Number of products.
+        pub products: u32,
+        /// How many of them, from the first on, have the side operand and the steps.
+        pub stepped: u32,
         /// Rows of the grid that compute, below the first.
         pub grid_rows: u32,
         /// Columns of the grid that take part: a whole number of teams.
@@ -36,18 +68,16 @@ shared! {
 
     /// `out = steps(left right + bias + side)`.
     pub struct MatmulArgs {
-        /// The left operand, in the first tensor.
-        pub left: RowSource,
+        /// The left operand.
+        pub left: Tensor,
         /// If present, a page for each row of tiles and each tap: the left operand is the taps' rows side by side.
         pub indices: Tensor,
-        /// The right operand. A page may hold several tiles that follow each other in the shared dimension.
-        pub right: Tensor,
-        /// If present, one row of tiles whose rows are all equal.
-        pub bias: Tensor,
+        /// If present, the left operand is an image, and no `indices` are needed.
+        pub band: MatmulBand,
+        /// The other operands, and the results.
+        pub products: [MatmulProduct; MOST_PRODUCTS as usize],
         /// If present, an addend or operand 1 of the steps. It repeats if it is smaller than the result.
         pub side: Tensor,
-        /// The result.
-        pub out: Tensor,
         /// Who computes what.
         pub split: MatmulSplit,
         /// Whether each tile reads the left operand for itself, starting with the block that it holds.
@@ -64,7 +94,7 @@ shared! {
         pub sums_format: TileFormat,
         /// The epilogue.
         pub steps: Steps,
-        /// A slice of one row in each slot.
+        /// In each slot a slice of one row, or of a block's band.
         pub left_ring: RingLayout,
         /// Two slots or more, each for a slice of one group and its bias.
         pub right_ring: RingLayout,

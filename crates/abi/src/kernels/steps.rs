@@ -41,6 +41,8 @@ shared! {
         Abs = 17,
         /// The greatest whole number that is not above `x`.
         Floor = 18,
+        /// `x y + z`, where `z` is the operand after `y`.
+        MultiplyAdd = 19,
     }
 
     /// One step.
@@ -60,6 +62,8 @@ shared! {
     pub struct Steps {
         /// How many are used.
         pub count: u32,
+        /// Whether the packer then makes zeros of negative values.
+        pub rectifies: u32,
         /// The steps.
         pub list: [Step; MOST_STEPS as usize],
     }

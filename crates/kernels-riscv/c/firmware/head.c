@@ -88,16 +88,20 @@ static void finish_host_writes(void) {
     INITIATOR(WRITER, NIU_RETURN_HIGH) = 0;
 }
 
-// About a packet's worth is sent while the next is read.
+// A long write holds up the requests behind it. So half of a batch is sent in small writes between the requests for
+// the next, and the rest while those land.
 static void download(const job_t *job) {
+    enum { BATCH_BYTES = 2 * NIU_MAX_BYTES };
     uint32_t asked = 0, landed = 0, sent = 0;
     for (uint32_t bank = 0; bank < self.banks; bank++) {
         for (uint32_t run = 0, remote = job->address; run < job->runs; run++, remote += job->stride) {
             for (uint32_t done = 0; done < job->count; done += NIU_MAX_BYTES) {
-                const uint32_t bytes = packet_bytes(job->count - done);
+                const uint32_t bytes = packet_bytes(job->count - done), ready = landed - sent;
+                const uint32_t written = ready < bytes || run % 2 ? 0 : bytes;
                 noc_read_packet(bank_nodes[bank], remote + done, ARENA_START + asked, bytes);
-                asked += bytes;
-                if (asked - landed < NIU_MAX_BYTES) continue;
+                write_to_host(HOST_DATA + sent, ARENA_START + sent, written);
+                asked += bytes, sent += written;
+                if (asked - landed < BATCH_BYTES) continue;
                 write_to_host(HOST_DATA + sent, ARENA_START + sent, landed - sent);
                 noc_wait_reads();
                 sent = landed, landed = asked;

@@ -36,7 +36,9 @@ static inline uint32_t causal_start(uint32_t units, uint32_t query_tiles, uint32
 INLINE work_t own_work(const attention_split_t *split) {
     const uint32_t units = split->windows * split->heads * split->value_parts, query_tiles = split->query_tiles;
     const bool is_causal = 4 * split->seen_ahead < min(query_tiles, split->key_tiles);
-    if (!is_causal) return (work_t){share(units * query_tiles, self.tiles, self.index), false};
+    const uint32_t idle = split->first_tile;
+    if (self.index < idle) return (work_t){0};
+    if (idle || !is_causal) return (work_t){share(units * query_tiles, self.tiles - idle, self.index - idle), false};
     const uint32_t first = causal_start(units, query_tiles, self.index);
     return (work_t){{first, causal_start(units, query_tiles, self.index + 1) - first}, false};
 }

@@ -1,9 +1,9 @@
-// A chain of element-wise steps on up to four operands; optionally summed over runs of tile rows.
+// A chain of element-wise steps on up to four operands, or the sums of one operand's rows.
 //
 // A tile computes the pages of which it is the home, so between tensors that are spread alike nothing crosses the NoC.
 // B reads the other operands, and NC writes a result that lies elsewhere.
 #include "tile/ring.h"
-#include "tile/tensor.h"
+#include "tile/rows.h"
 #include "tile/vector.h"
 
 enum { INPUT, OUT };
@@ -16,14 +16,17 @@ typedef struct {
 
 static own_t own_pages(const map_split_t *split) {
     const uint32_t team = split->team, pages = split->rows * split->cols;
-    if (!team) return (own_t){self.index, self.tiles, (pages + self.tiles - 1 - self.index) / self.tiles, 1, split->period};
+    if (!team)
+        return (own_t){self.index, self.tiles, (pages + self.tiles - 1 - self.index) / self.tiles, 1, split->period};
     const uint32_t worker = self.index - self.cols;
     if (self.row == 0 || worker >= team * split->teams) return (own_t){0};
     const span_t rows = share(split->rows, split->teams, worker / team), cols = share(split->cols, team, worker % team);
     return (own_t){rows.first * split->cols + cols.first, split->cols, rows.count, cols.count, cols.count};
 }
 
-INLINE uint32_t page_at(own_t own, uint32_t place) { return own.first + place / own.width * own.step + place % own.width; }
+INLINE uint32_t page_at(own_t own, uint32_t place) {
+    return own.first + place / own.width * own.step + place % own.width;
+}
 
 // Places among the tile's own pages: all of them, or the terms of one sum.
 typedef struct {
@@ -68,24 +71,43 @@ static void feed(const map_args_t *args, own_t own) {
     }
 }
 
-static void write_results(const map_args_t *args, own_t own) {
+static void write_sums(const map_args_t *args, own_t own) {
     ring_t out = ring_open(&args->out_ring, OUT);
-    if (args->sums) own.first = page_of(&args->out, (self.index - self.cols) / args->split.team, own.first % own.step), own.runs = 1;
-    EACH_CHUNK(chunk, args->sums ? 1 : MAP_CHUNK, own.runs * own.width) {
-        uint32_t local = ring_wait(&out);
-        for (uint32_t i = 0; i < chunk.count; i++) local = write_pages(&args->out, page_at(own, chunk.first + i), 0, 1, local);
+    const uint32_t row = (self.index - self.cols) / args->split.team,
+                   first = page_of(&args->out, row / TILE_SIDE, own.first % own.step);
+    const uint32_t strip_bytes = FP32_TILE_BYTES / STRIPS, row_bytes = strip_bytes / TILE_SIDE;
+    for (uint32_t col = 0; col < own.width; col++) {
+        const uint32_t local = ring_wait(&out);
+        for (uint32_t power = 0; power < args->sums; power++)
+            move_rows(WRITER, &args->out, first + power * args->split.cols + col, 1, row % TILE_SIDE * row_bytes,
+                      row_bytes, local + power * row_bytes, strip_bytes);
         noc_wait_writes();
         ring_release(&out);
     }
 }
 
-// Loads `count` pages from `place` on. If they are streamed, `streamed` tiles lie before them in the operand's room.
-INLINE void load_operand(const map_operand_t *operand, own_t own, uint32_t place, uint32_t streamed, uint32_t count) {
+static void write_results(const map_args_t *args, own_t own) {
+    ring_t out = ring_open(&args->out_ring, OUT);
+    EACH_CHUNK(chunk, MAP_CHUNK, own.runs * own.width) {
+        uint32_t local = ring_wait(&out);
+        for (uint32_t i = 0; i < chunk.count; i++)
+            local = write_pages(&args->out, page_at(own, chunk.first + i), 0, 1, local);
+        noc_wait_writes();
+        ring_release(&out);
+    }
+}
+
+// Loads some of the tile's pages. If they are streamed, `streamed` tiles lie before them in the operand's room.
+INLINE void load_operand(const map_operand_t *operand, own_t own, stream_t part, uint32_t streamed) {
+    const uint32_t place = part.first, count = part.count;
     const tile_format_t format = operand->tensor.format;
     const map_access_t access = operand->access;
     if (access == MAP_ACCESS_HELD) {
         for (uint32_t i = 0; i < count; i++)
             dst_load(operand->slot + i, tiles_at(operand->room, format, (place + i) % own.period), 1);
+    } else if (access == MAP_ACCESS_LOCAL && part.step > 1) {
+        for (uint32_t i = 0; i < count; i++)
+            dst_load(operand->slot + i, tiles_at(operand->tensor.address, format, place + i * part.step), 1);
     } else {
         const bool local = access == MAP_ACCESS_LOCAL;
         const uint32_t start = local ? operand->tensor.address : operand->room;
@@ -107,11 +129,16 @@ static void compute(const map_args_t *args, own_t own) {
                 const uint32_t at = chunk.first + part.first;
                 dst_begin(DST_SLOTS);
                 for (const map_operand_t *it = first; !IS_T2 && it < end; it++)
-                    load_operand(it, own, stream.first + at * stream.step, before + part.first, part.count);
+                    load_operand(it, own, (stream_t){stream.first + at * stream.step, stream.step, part.count},
+                                 before + part.first);
                 dst_end();
                 if (!IS_T2) continue;
-                vector_steps(&args->steps, part.count, batch);
-                dst_pack(part.count, (tiles_t){results, format}, sums && at ? ACCUMULATE : OVERWRITE);
+                if (sums) {
+                    vector_sum_rows(part.count);
+                    dst_pack(1, (tiles_t){results, format}, at ? ACCUMULATE : OVERWRITE);
+                } else {
+                    dst_pack(part.count, (tiles_t){results, format}, vector_steps(&args->steps, part.count, batch));
+                }
                 dst_release();
                 if (!sums) results += part.count * tile_bytes(format);
             }
@@ -128,6 +155,8 @@ void map_kernel(const map_args_t *args) {
         feed(args, own);
     else if (!IS_NC)
         compute(args, own);
+    else if (args->sums)
+        write_sums(args, own);
     else if (!args->in_place)
         write_results(args, own);
 }

@@ -1,4 +1,5 @@
-// out = steps(left right + bias + side), which is also a convolution when the left rows are gathered tap by tap.
+// out = steps(left right + bias + side), for up to three right operands. It is also a convolution, when the left rows
+// come from a band of an image or are gathered tap by tap.
 //
 // The first row of the grid only reads the right operand, and multicasts it down the columns. Below it, a *team* of
 // neighbours in a row shares some rows of the result. If it holds their left operand in blocks, each member pulls what
@@ -7,6 +8,7 @@
 // adds to them.
 #include "matmul.h"
 
+#include "tile/band.h"
 #include "tile/vector.h"
 
 // Eleven bits of the earlier slices' sums are plenty for a bf16 result, and arrive without a handshake.
@@ -22,20 +24,25 @@ static void compute(const matmul_args_t *args, const matmul_split_t *split) {
     ring_t left = ring_open(&args->left_ring, LEFT), right = ring_open(&args->right_ring, RIGHT);
     ring_t side = ring_open(&args->side_ring, SIDE), out = ring_open(&args->out_ring, OUT);
     ring_t sums = ring_open(&args->sums, SUMS); // one slot, published for each row of a turn whose sums are complete
-    const tile_format_t left_format = args->left.tensors[0].format, right_format = args->right.format;
-    const tile_format_t bias_format = args->bias.format, side_format = args->side.format, out_format = args->out.format;
-    const tile_format_t sums_format = args->sums_format;
-    const bool has_bias = present(&args->bias), has_side = present(&args->side), adds_side = args->adds_side;
+    const matmul_product_t *first = args->products;
+    const tile_format_t left_format = args->left.format, right_format = first->right.format;
+    const tile_format_t bias_format = first->bias.format, side_format = args->side.format;
+    const tile_format_t out_format = first->out.format, sums_format = args->sums_format;
+    const bool has_bias = present(&first->bias), takes_side = present(&args->side), adds_side = args->adds_side;
+    const matmul_band_t band = args->band;
     const bool pulls_left = args->pulls_left, is_narrow = side_is_narrow(args);
     product_t product = {.phases = args->phases, .transposed = args->transposed, .depth_step = 1};
     for (turn_t turn = first_turn(split); turn.blocks_left; next_turn(split, &turn)) {
         const uint32_t count = turn.group.count, depth = product.depth = product.col_step = turn.slice.count;
-        const bool is_first = turn.slice.first == 0, is_last = turn.is_last, frees_left = ends_slice(&turn);
+        const bool is_first = turn.slice.first == 0, is_last = turn.is_last, frees_left = ends_slice(split, &turn);
+        const bool is_stepped = has_steps(split, &turn), has_side = is_stepped && takes_side;
+        const uint32_t sums_before = (turn.product * turn.cols.count + turn.group.first) * turn.rows.count;
         const bool completes_sums = turn.slice.first + depth + split->slice == split->depth;
         const uint32_t rights = input_wait(&right), bias = tiles_at(rights, right_format, depth * count).address;
-        const uint32_t together = is_last && has_side && !adds_side ? OPERAND_SLOT : DST_SLOTS;
+        const uint32_t together = has_side && !adds_side ? OPERAND_SLOT : DST_SLOTS;
+        band_cursor_t cursor = IS_T0 && band.kernel ? band_start(&band, turn.rows.first) : (band_cursor_t){0};
         for (uint32_t r = 0; r < turn.rows.count; r++) {
-            const uint32_t ahead = frees_left ? 0 : r, first_sum = turn.group.first * turn.rows.count + r * count;
+            const uint32_t ahead = frees_left || band.kernel ? 0 : r, first_sum = sums_before + r * count;
             if (IS_T0 && pulls_left) wait_until(sync_address(PULLED_BY_B), left.read + ahead + 1);
             const tiles_t lefts = {input_wait_ahead(&left, ahead), left_format};
             EACH_CHUNK(part, together, count) {
@@ -43,7 +50,11 @@ static void compute(const matmul_args_t *args, const matmul_split_t *split) {
                 product.count = part.count;
                 dst_begin(DST_SLOTS);
                 if (is_last && !is_first) resume_sums(&sums, sum, part.count, out_format);
-                dst_multiply(lefts, tiles_at(rights, right_format, part.first * depth), &product);
+                const tiles_t columns = tiles_at(rights, right_format, part.first * depth);
+                if (IS_T0 && band.kernel)
+                    unpack_band(&band, lefts.address, cursor, columns, &product);
+                else
+                    dst_multiply(lefts, columns, &product);
                 if (is_last) {
                     if (has_bias) dst_add(0, tiles_at(bias, bias_format, part.first), part.count);
                     if (has_side) {
@@ -54,9 +65,9 @@ static void compute(const matmul_args_t *args, const matmul_split_t *split) {
                 }
                 dst_end();
                 if (!IS_T2) continue;
-                if (is_last) vector_steps(&args->steps, part.count, OPERAND_SLOT);
-                dst_pack(part.count, is_last ? tiles_at(ring_reserve(&out), out_format, part.first) : sum,
-                         is_first || is_last ? OVERWRITE : ACCUMULATE);
+                pack_mode_t mode = is_first || is_last ? OVERWRITE : ACCUMULATE;
+                if (is_stepped) mode = vector_steps(&args->steps, part.count, OPERAND_SLOT);
+                dst_pack(part.count, is_last ? tiles_at(ring_reserve(&out), out_format, part.first) : sum, mode);
                 dst_release();
             }
             if (IS_T0 && is_last && !is_first) feedback_done(&sums);
@@ -65,10 +76,11 @@ static void compute(const matmul_args_t *args, const matmul_split_t *split) {
                 if (is_last) ring_publish(&out);
                 if (completes_sums) ring_publish(&sums);
             }
-            if (frees_left) input_release_late(&left, 1);
+            if (IS_T0 && band.kernel) band_advance(&band, &cursor);
+            if (frees_left && (!band.kernel || r + 1 == turn.rows.count)) input_release_late(&left, 1);
         }
         input_release_late(&right, 1);
-        if (is_last && has_side) input_release_late(&side, 1);
+        if (has_side) input_release_late(&side, 1);
     }
 }
 

@@ -11,13 +11,15 @@ typedef struct {
     uint32_t blocks_left, next_block;
     span_t rows, cols; // of the block
     span_t slice;      // of the shared dimension
-    span_t group;      // within the block's columns
-    bool is_last;      // slice
+    uint32_t product;
+    span_t group; // within the block's columns
+    bool is_last; // slice
 } turn_t;
 
 static inline void start_slice(const matmul_split_t *split, turn_t *turn, span_t slice) {
     turn->slice = slice;
     turn->is_last = slice.first + slice.count == split->depth;
+    turn->product = 0;
     turn->group = (span_t){0, min(split->group, turn->cols.count)};
 }
 
@@ -45,14 +47,23 @@ static inline void next_slice(const matmul_split_t *split, turn_t *turn) {
         start_block(split, turn);
 }
 
-INLINE bool ends_slice(const turn_t *turn) { return turn->group.first + turn->group.count == turn->cols.count; }
+INLINE bool starts_slice(const turn_t *turn) { return !(turn->product | turn->group.first); }
+
+INLINE bool ends_slice(const matmul_split_t *split, const turn_t *turn) {
+    return turn->group.first + turn->group.count == turn->cols.count && turn->product + 1 == split->products;
+}
 
 INLINE void next_turn(const matmul_split_t *split, turn_t *turn) {
-    const uint32_t first = turn->group.first + turn->group.count;
-    if (ends_slice(turn))
+    uint32_t first = turn->group.first + turn->group.count;
+    if (first == turn->cols.count) first = 0, turn->product++;
+    if (turn->product == split->products)
         next_slice(split, turn);
     else
         turn->group = (span_t){first, min(split->group, turn->cols.count - first)};
+}
+
+INLINE bool has_steps(const matmul_split_t *split, const turn_t *turn) {
+    return turn->is_last && turn->product < split->stepped;
 }
 
 // An operand of the steps takes the second half of the slots, so a group goes through Dst in two parts.

@@ -1,23 +1,24 @@
 // The reads, multicasts and writes of matmul.
 #include "matmul.h"
-#include "tile/dst.h"
+#include "tile/band.h"
 #include "tile/rows.h"
 
 #if CORE_MOVES_DATA
 
 // One row of tiles, from the taps that the slice touches.
 static void gather_left(const matmul_args_t *args, uint32_t indices, span_t slice, uint32_t local) {
-    const tensor_t *left = &args->left.tensors[0];
+    const tensor_t *left = &args->left;
+    const row_source_t source = {{*left}, left->cols};
     for (uint32_t k = slice.first, end = k + slice.count; k < end;) {
         span_t cols = {k % left->cols, min(end - k, left->cols - k % left->cols)};
-        gather_rows(&args->left, indices + k / left->cols * INDEX_PAGE_BYTES, cols, local, args->bounce);
+        gather_rows(&source, indices + k / left->cols * INDEX_PAGE_BYTES, cols, local, args->bounce);
         k += cols.count, local += cols.count * left->page_bytes;
     }
 }
 
 // A slot holds one row's slice. Several go together, so that they share the latency.
 static void send_left(const matmul_args_t *args, feed_t *feed, const turn_t *turn, span_t burst) {
-    const tensor_t *left = &args->left.tensors[0];
+    const tensor_t *left = &args->left;
     const uint32_t taps = args->indices.cols, bytes = turn->slice.count * left->page_bytes;
     for (uint32_t i = 0; i < burst.count; i++) {
         const uint32_t slot = ring_reserve_ahead(&feed->ring, i), r = burst.first + i;
@@ -59,7 +60,7 @@ static puller_t start_pulling(const matmul_args_t *args, const matmul_split_t *s
 // Starts the reads for some rows of the turn's slice.
 static void pull_rows(const matmul_args_t *args, const matmul_split_t *split, puller_t *puller, const turn_t *turn,
                       span_t rows) {
-    const tensor_t left = args->left.tensors[0];
+    const tensor_t left = args->left;
     ring_reserve_ahead(&puller->ring, rows.count - 1);
     for (uint32_t done = 0, k = rotated(split, puller->own, turn->slice.first), run; done < turn->slice.count;
          done += run, k = rotated(split, run, k)) {
@@ -87,7 +88,20 @@ static void pull_slice(const matmul_args_t *args, const matmul_split_t *split, p
     }
 }
 
+static void read_bands(const matmul_args_t *args, const matmul_split_t *split) {
+    const tensor_t image = args->left;
+    const uint32_t taps = args->band.kernel * args->band.kernel;
+    ring_t ring = ring_open(&args->left_ring, LEFT);
+    for (turn_t turn = first_turn(split); turn.blocks_left; next_slice(split, &turn)) {
+        const block_t tiles = {turn.rows, {turn.slice.first / taps, turn.slice.count / taps}};
+        read_band(&args->band, &image, tiles, ring_reserve(&ring));
+        noc_wait_reads();
+        ring_publish(&ring);
+    }
+}
+
 void matmul_feed_left(const matmul_args_t *args, const matmul_split_t *split) {
+    if (args->band.kernel) return read_bands(args, split);
     if (args->pulls_left) {
         puller_t puller = start_pulling(args, split);
         for (turn_t turn = first_turn(split); turn.blocks_left; next_slice(split, &turn))
@@ -109,13 +123,12 @@ void matmul_feed_left(const matmul_args_t *args, const matmul_split_t *split) {
     }
 }
 
-// A slot holds the turn's tiles column by column, and with the last slice the bias.
-static void send_right(const matmul_args_t *args, feed_t *feed, const turn_t *turn, uint32_t start) {
-    const tensor_t right = args->right;
+// A slot holds the turn's tiles column by column, and with the last slice the bias. Returns their size.
+static uint32_t read_right(const matmul_args_t *args, const turn_t *turn, uint32_t start, uint32_t slot) {
+    const tensor_t right = args->products[turn->product].right, *bias = &args->products[turn->product].bias;
     const uint32_t col_step = args->transposed ? right.cols : 1, depth_step = args->transposed ? 1 : right.cols;
     const uint32_t bytes = tile_bytes(right.format), in_page = right.page_bytes / bytes, depth = args->split.depth;
     const uint32_t col = turn->cols.first + turn->group.first, count = turn->group.count, slice = turn->slice.count;
-    const uint32_t slot = ring_slot(&feed->ring, feed->ring.write_at);
     for (uint32_t done = 0, k = start, run; done < slice; done += run, k = k + run < depth ? k + run : 0) {
         const uint32_t first = k / in_page * depth_step + col * col_step, skipped = k % in_page;
         run = min(min(slice - done, depth - k), in_page - skipped);
@@ -125,8 +138,8 @@ static void send_right(const matmul_args_t *args, feed_t *feed, const turn_t *tu
         }
     }
     uint32_t end = slot + count * slice * bytes;
-    if (turn->is_last && present(&args->bias)) end = read_pages(&args->bias, col, 1, count, end);
-    feed_send(feed, 1, end - slot);
+    if (turn->is_last && present(bias)) end = read_pages(bias, col, 1, count, end);
+    return end - slot;
 }
 
 // `held` names what each slot has, so that an operand that repeats across the columns is read once.
@@ -134,9 +147,9 @@ static void read_side(const matmul_args_t *args, ring_t *ring, uint32_t held[SID
     const tensor_t side = args->side;
     const uint32_t col = turn->cols.first + turn->group.first;
     const uint32_t count = min(turn->group.count, side_is_narrow(args) ? OPERAND_SLOT : DST_SLOTS);
-    const uint32_t name = repeating_page(&side, turn->rows.first, col) * DST_SLOTS + count;
+    const uint32_t name = page_of(&side, turn->rows.first, col % side.cols) * DST_SLOTS + count;
     uint32_t local = ring_reserve(ring);
-    if (turn->group.first / args->split.group < SIDE_SLOTS || held[ring->write_at] != name) {
+    if (held[ring->write_at] != name) {
         for (uint32_t r = 0; r < turn->rows.count; r++) {
             const uint32_t first = page_of(&side, (turn->rows.first + r) % side.rows, 0);
             for (uint32_t c = 0, at = col % side.cols, run; c < count; c += run, at = 0) {
@@ -153,14 +166,15 @@ static void read_side(const matmul_args_t *args, ring_t *ring, uint32_t held[SID
 static void fetch_side(const matmul_args_t *args, const matmul_split_t *split, ring_t *ring, uint32_t held[SIDE_SLOTS],
                        turn_t *turn) {
     if (!turn->blocks_left) return;
-    if (turn->is_last && present(&args->side)) read_side(args, ring, held, turn);
+    if (has_steps(split, turn) && present(&args->side)) read_side(args, ring, held, turn);
     next_turn(split, turn);
 }
 
 static void write_results(const matmul_args_t *args, ring_t *out, const turn_t *turn) {
+    const tensor_t *tensor = &args->products[turn->product].out;
     for (uint32_t r = 0; r < turn->rows.count; r++) {
-        const uint32_t page = page_of(&args->out, turn->rows.first + r, turn->cols.first + turn->group.first);
-        write_pages(&args->out, page, 1, turn->group.count, ring_wait_ahead(out, r));
+        const uint32_t page = page_of(tensor, turn->rows.first + r, turn->cols.first + turn->group.first);
+        write_pages(tensor, page, 1, turn->group.count, ring_wait_ahead(out, r));
     }
     noc_wait_writes();
     ring_release_many(out, turn->rows.count);
@@ -170,11 +184,23 @@ INLINE feed_t open_right(const matmul_args_t *args, const matmul_split_t *split)
     return feed_open(ring_open(&args->right_ring, RIGHT), RIGHT_WORDS, split->grid_rows + 1);
 }
 
+// The next turn's tiles are on their way from DRAM while this turn's are multicast.
 void matmul_feed_right(const matmul_args_t *args, const matmul_split_t *split) {
     feed_t feed = open_right(args, split);
     const uint32_t rotation = start_pulling(args, split).own;
-    for (turn_t turn = first_turn(split); turn.blocks_left; next_turn(split, &turn))
-        send_right(args, &feed, &turn, rotated(split, rotation, turn.slice.first));
+    turn_t turn = first_turn(split);
+    for (uint32_t landed = 0, asked; landed || turn.blocks_left; landed = asked) {
+        feed_settle();
+        // Nothing may delay the first.
+        if (landed && !feed.ring.written) feed_pass_on(&feed, 1, landed), landed = 0;
+        asked = 0;
+        if (turn.blocks_left) {
+            const uint32_t slot = ring_slot(&feed.ring, feed.ring.write_at + (landed != 0));
+            asked = read_right(args, &turn, rotated(split, rotation, turn.slice.first), slot);
+            next_turn(split, &turn);
+        }
+        if (landed) feed_pass_on(&feed, 1, landed);
+    }
 }
 
 // B writes the results of the turn under way as they come. Before that it has offered the slot of the turn before, and
@@ -193,7 +219,7 @@ void matmul_fetch_and_write(const matmul_args_t *args, const matmul_split_t *spl
     for (uint32_t turn = 0; current.blocks_left; turn++, next_turn(split, &current)) {
         for (; offered.blocks_left && feed.ring.written < turn + feed.ring.layout.slots; next_turn(split, &offered))
             feed_offer(&feed);
-        if (args->pulls_left && current.group.first == 0) {
+        if (args->pulls_left && starts_slice(&current)) {
             next_slice(split, &pulled);
             if (pulled.blocks_left) pull_slice(args, split, &puller, &pulled);
         }

@@ -3,9 +3,9 @@
 // Tiles take bands of eight rows in turn, which spreads even a few rows over many. A band is read once and passes
 // through Dst twice: for the sums of its values and their squares, and to be normalised. Its statistics stay in the
 // vector unit's registers.
+#include "tile/feed.h"
 #include "tile/macro.h"
 #include "tile/math.h"
-#include "tile/ring.h"
 #include "tile/rows.h"
 #include "tile/unpack.h"
 
@@ -84,18 +84,6 @@ static void feed(const norm_args_t *args, bands_t bands) {
         if (args->ragged_cols) zero_ragged_cols(args, end);
         ring_publish(&input);
     }
-}
-
-// The first tile of each row of the grid reads the parameters for all of it.
-static void share_parameters(const norm_args_t *args) {
-    ring_t ring = ring_open(&args->parameters_ring, PARAMETERS);
-    const uint32_t start = ring.layout.address, others = self.cols - 1;
-    const uint32_t end = read_pages(&args->parameters, 0, 1, args->parameters.cols, start);
-    noc_wait_reads();
-    ring_publish(&ring);
-    if (!others) return;
-    noc_multicast_part(line_receivers(1, others), start, start, end - start, false);
-    noc_multicast_part(line_receivers(1, others), ring.published, ring.published, sizeof ring.written, true);
 }
 
 static void write_results(const norm_args_t *args, bands_t bands) {
@@ -268,7 +256,7 @@ static void compute(const norm_args_t *args, bands_t bands) {
 
 void norm_kernel(const norm_args_t *args) {
     if (IS_NC && self.col == 0 && (args->x.team || args->out.team ? self.row > 0 : self.index < args->bands))
-        share_parameters(args);
+        feed_row_once(&args->parameters, ring_open(&args->parameters_ring, PARAMETERS));
     const bands_t bands = own_bands(args);
     if (bands.first >= bands.end) return;
     if (IS_B)

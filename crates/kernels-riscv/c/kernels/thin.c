@@ -89,8 +89,8 @@ static void compute(const thin_args_t *args) {
         }
         dst_end();
         if (!IS_T2) continue;
-        vector_steps(&args->steps, 1, OPERAND_SLOT);
-        dst_pack(1, (tiles_t){ring_reserve(&out), args->out.format}, OVERWRITE);
+        const pack_mode_t mode = vector_steps(&args->steps, 1, OPERAND_SLOT);
+        dst_pack(1, (tiles_t){ring_reserve(&out), args->out.format}, mode);
         dst_release();
         output_publish(&out);
     }

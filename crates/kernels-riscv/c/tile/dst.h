@@ -91,9 +91,9 @@ INLINE void dst_end(void) {
         dst_half ^= HALF_ROWS;
 }
 
-typedef enum { OVERWRITE, ACCUMULATE } pack_mode_t;
+typedef enum { OVERWRITE, ACCUMULATE, RECTIFY } pack_mode_t;
 
-// On T2: rounds the first `count` slots into L1, or adds them to what it holds.
+// On T2: rounds the first `count` slots into L1, adds them to what it holds, or writes zeros for the negative ones.
 void dst_pack(uint32_t count, tiles_t to, pack_mode_t mode);
 
 // On T2: gives the half back.

@@ -1,5 +1,7 @@
 #include "feed.h"
 
+#include "tensor.h"
+
 #if CORE_MOVES_DATA
 
 feed_t feed_open(ring_t ring, uint32_t first_word, uint32_t tiles) {
@@ -10,12 +12,9 @@ feed_t feed_open(ring_t ring, uint32_t first_word, uint32_t tiles) {
     return (feed_t){ring, receivers, line_node(NOC == 0 ? first : first + tiles - 1), distance, first_word};
 }
 
-void feed_send(feed_t *feed, uint32_t count, uint32_t bytes) {
+void feed_pass_on(feed_t *feed, uint32_t count, uint32_t bytes) {
     ring_t *ring = &feed->ring;
     const uint32_t first = ring->write_at;
-    noc_wait_reads();
-    // The last multicast may not have read the count yet.
-    noc_wait_writes();
     ring_publish_many(ring, count);
     if (!feed->receivers.count) return;
     // Every slot starts out free.
@@ -32,6 +31,16 @@ void feed_offer(feed_t *feed) {
     ring_reserve(&feed->ring);
     if (++feed->ring.written > feed->ring.layout.slots)
         noc_increment(feed->sender, sync_address(feed->free_word + feed->distance - 1));
+}
+
+void feed_row_once(const tensor_t *tensor, ring_t ring) {
+    const uint32_t start = ring.layout.address, others = self.cols - 1;
+    const uint32_t end = read_pages(tensor, 0, 1, tensor->cols, start);
+    noc_wait_reads();
+    ring_publish(&ring);
+    if (!others) return;
+    noc_multicast_part(line_receivers(1, others), start, start, end - start, false);
+    noc_multicast_part(line_receivers(1, others), ring.published, ring.published, sizeof ring.written, true);
 }
 
 #endif

@@ -28,6 +28,8 @@ static void configure(tile_format_t format, pack_mode_t mode) {
     }
     if (mode != packed_mode) {
         set_config(CFG_THCON_SEC0_REG1_Pack_L1_Acc_WORD, FIELD(CFG_THCON_SEC0_REG1_Pack_L1_Acc, mode == ACCUMULATE));
+        if (mode == RECTIFY || packed_mode == RECTIFY)
+            set_config(CFG_STACC_RELU_ApplyRelu_WORD, FIELD(CFG_STACC_RELU_ApplyRelu, mode == RECTIFY));
         packed_mode = mode;
     }
 }

@@ -120,6 +120,9 @@ INLINE void v_rotate(lreg_t to, lreg_t from) {
     tensix(TT_SFPSHFT2(0, from, to, ROTATE_LANES));
 }
 
+// Among L0 to L3, and among L4 to L7: row `j` of register `i` trades places with row `i` of register `j`.
+INLINE void v_transpose(void) { tensix(TT_SFPTRANSP(0, 0, 0, 0)); }
+
 // Two Newton steps take the table's 7 bits to full precision.
 INLINE void v_reciprocal(lreg_t to, lreg_t from, lreg_t scratch) {
     tensix(TT_SFPARECIP(0, from, to, 0));

@@ -5,7 +5,6 @@
 
 enum { UNPACKER0_BIAS = 64 };  // unpacker 0 counts its output from four rows before the first
 enum { FASTEST_THROTTLE = 2 }; // as many bytes a cycle as the format allows
-enum { UNPACK_LENGTH = 3 };    // instructions in `unpack_and_step`
 enum { UNSET = -1 };
 
 // Changing a format drains the unpackers, so remember what they have.
@@ -67,7 +66,7 @@ void unpack_boot(void) {
     set_config(CFG_UNP0_ADD_DEST_ADDR_CNTR_add_dest_addr_cntr_WORD, 0);
     set_config(CFG_UNP0_ADDR_CTRL_XY_REG_1_Ystride_WORD, 0);
     set_config(CFG_UNP0_ADDR_CTRL_ZW_REG_1_Zstride_WORD, 0);
-    set_config(CFG_UNP1_ADDR_CTRL_ZW_REG_1_Zstride_WORD, 0);
+    set_config(CFG_UNP1_ADDR_CTRL_ZW_REG_1_Zstride_WORD, BAND_STEP * BF16_TILE_BYTES / SLOT_ROWS); // for band.c
     set_unpacker0_target(false, 0);
     clear_address_counters(COUNTERS_UNPACKER0 | COUNTERS_UNPACKER1);
     tensix(TT_SETADCXX(COUNTERS_UNPACKER0 | COUNTERS_UNPACKER1, TILE_VALUES - 1, 0));
@@ -84,7 +83,8 @@ void unpack_boot(void) {
     unpack_and_advance(SRCB);
 }
 
-void unpack_multiply(tiles_t left, tiles_t right, const product_t *product) {
+inline __attribute__((always_inline)) void prepare_product(tile_format_t left, tiles_t right,
+                                                           const product_t *product) {
     const uint32_t count = product->count, lines = tile_bytes(right.format) / 16;
     const uint32_t next_col = product->col_step ? product->col_step * lines : lines;
     const uint32_t next_run = product->col_step ? product->depth_step * lines - (count - 1) * next_col : lines;
@@ -92,11 +92,15 @@ void unpack_multiply(tiles_t left, tiles_t right, const product_t *product) {
         set_config(CFG_SCRATCH_SEC0_val_WORD, srca_steps[0] = next_col);
         set_config(CFG_SCRATCH_SEC2_val_WORD, srca_steps[1] = next_run);
     }
-    configure_srcb(left.format);
+    configure_srcb(left);
     configure_srca(right.format, product->transposed);
-    aim(SRCB, left.address);
     aim(SRCA, right.address);
-    const uint32_t start = (DST_SLOTS - count) * UNPACK_LENGTH, length = count * UNPACK_LENGTH;
+}
+
+void unpack_multiply(tiles_t left, tiles_t right, const product_t *product) {
+    prepare_product(left.format, right, product);
+    aim(SRCB, left.address);
+    const uint32_t count = product->count, start = (DST_SLOTS - count) * UNPACK_LENGTH, length = count * UNPACK_LENGTH;
     unpack_and_advance(SRCB);
     for (uint32_t k = product->depth; k > 1; k--) replay(start, length + UNPACK_LENGTH);
     replay(start, length);

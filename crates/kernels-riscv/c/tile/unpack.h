@@ -3,13 +3,17 @@
 
 #include "dst.h"
 
-enum { SRCA, SRCB };   // the unpacker that feeds each, and the scratch word that holds its step
-enum { NEXT_RUN = 2 }; // the scratch word with SrcA's step from a run's last tile to the next run's first
+enum { SRCA, SRCB };        // the unpacker that feeds each, and the scratch word that holds its step
+enum { NEXT_RUN = 2 };      // the scratch word with SrcA's step from a run's last tile to the next run's first
+enum { UNPACK_LENGTH = 3 }; // instructions in `unpack_and_step`
 
 extern bool unpacker_transposes;
 
 void configure_srca(tile_format_t format, bool transposed);
 void configure_srcb(tile_format_t format);
+
+// Sets both formats, and aims at the right operand.
+void prepare_product(tile_format_t left, tiles_t right, const product_t *product);
 
 INLINE uint32_t address_word(uint32_t source) {
     return source == SRCA ? CFG_THCON_SEC0_REG3_Base_address_WORD : CFG_THCON_SEC1_REG3_Base_address_WORD;

@@ -91,6 +91,16 @@ INLINE void binary(operation_t operation, uint32_t operand) {
     }
 }
 
+static void multiply_add(uint32_t factor, uint32_t addend) {
+    EACH_PAIR() {
+        load_pair(L0, 0);
+        load_pair(L2, factor);
+        load_pair(L4, addend);
+        BOTH(i) v_mad(L0 + i, L0 + i, L2 + i, L4 + i);
+        store_pair(L0);
+    }
+}
+
 // Even columns are real parts and odd ones imaginary, which is just how Dst hands them out.
 static void rotate(uint32_t table) {
     EACH_PAIR() {
@@ -254,7 +264,31 @@ INLINE void inverse(bool of_root) {
     }
 }
 
-void vector_steps(const steps_t *steps, uint32_t slots, uint32_t operand_stride) {
+// L0 and L1 have the sums and the squares of a strip's even columns, and L4 and L5 those of its odd ones.
+void vector_sum_rows(uint32_t slots) {
+    for (uint32_t strip = dst_half; strip < dst_half + SLOT_ROWS; strip += STRIP_ROWS) {
+        BOTH(i) v_set(L0 + 4 * i, 0);
+        BOTH(i) v_set(L1 + 4 * i, 0);
+        for (uint32_t slot = 0; slot < slots; slot++) {
+            v_seek(strip + slot * SLOT_ROWS);
+#pragma GCC unroll 8
+            for (uint32_t row = 0; row < STRIP_ROWS; row += GROUP_ROWS) {
+                BOTH(i) v_load(L2 + 4 * i, row + i * ODD);
+                BOTH(i) v_add(L0 + 4 * i, L0 + 4 * i, L2 + 4 * i);
+                BOTH(i) v_mad(L1 + 4 * i, L2 + 4 * i, L2 + 4 * i, L1 + 4 * i);
+            }
+        }
+        v_seek(strip);
+        v_nop();
+        v_transpose();
+#pragma GCC unroll 3
+        for (uint32_t row = 1; row < GROUP_ROWS; row++)
+            BOTH(i) v_add(L0 + 4 * i, L0 + 4 * i, L0 + 4 * i + row);
+        BOTH(i) v_store(L0 + 4 * i, i * ODD, STAY);
+    }
+}
+
+pack_mode_t vector_steps(const steps_t *steps, uint32_t slots, uint32_t operand_stride) {
     rows = slots * SLOT_ROWS;
     for (const step_t *step = steps->list; step < steps->list + steps->count; step++) {
         uint32_t operand = step->operand * operand_stride * SLOT_ROWS;
@@ -279,8 +313,10 @@ void vector_steps(const steps_t *steps, uint32_t slots, uint32_t operand_stride)
         case OPERATION_SUBTRACT_FROM: binary(OPERATION_SUBTRACT_FROM, operand); break;
         case OPERATION_MULTIPLY: binary(OPERATION_MULTIPLY, operand); break;
         case OPERATION_ROTATE: rotate(operand); break;
+        case OPERATION_MULTIPLY_ADD: multiply_add(operand, operand + operand_stride * SLOT_ROWS); break;
         }
     }
+    return steps->rectifies ? RECTIFY : OVERWRITE;
 }
 
 #endif

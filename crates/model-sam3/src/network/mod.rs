@@ -71,12 +71,13 @@ impl Network {
     pub fn new(config: Config, weights: Weights) -> Self {
         let (grids, width) = (neck::grids(&config), config.width());
         let state = |name: &str, rows| State::new(name, Shape::new(rows, width));
+        let large = |name: &str, grid: Grid| State::coarse(name, Shape::new(grid.cells(), width));
         Self {
             positions: position::grid_embedding(config.grid(), width),
-            pyramid: std::array::from_fn(|level| state(&format!("fpn.{level}"), grids[level].cells())),
+            pyramid: [large("fpn.0", grids[0]), large("fpn.1", grids[1]), state("fpn.2", grids[2].cells())],
             plain_geometry: state("geometry without examples", 1),
             fusion_begun: state("features before fusion", grids[2].cells()),
-            pixel_features: state("pixel features", grids[0].cells()),
+            pixel_features: large("pixel features", grids[0]),
             mask_embeddings: state("mask embeddings", config.decoder.num_queries),
             config,
             weights,
@@ -116,12 +117,23 @@ impl Network {
         let (w, vit) = (self.weights.at("vision_encoder"), self.config.vit());
         let patches = g.input(Shape::new(self.config.grid().cells(), 3 * vit.patch_size * vit.patch_size));
         let tokens = vit::encode(g, &w.at("backbone"), vit, patches)?;
-        let mut features = tokens;
-        for (level, state) in self.pyramid.iter().enumerate() {
-            features = neck::level(g, &w.at("neck.fpn_layers").at(level), &self.config, level, tokens)?;
-            g.stage(state.name(), features);
-            g.store(state, features)?;
+        // The finest level comes last, when nothing else needs room beside its large tensors.
+        let mut levels = Vec::new();
+        for level in (0..self.pyramid.len()).rev() {
+            let features = neck::level(g, &w.at("neck.fpn_layers").at(level), &self.config, level, tokens)?;
+            if levels.is_empty() {
+                self.begin_detection(g, features)?;
+            }
+            levels.push(features);
         }
+        self.pyramid.iter().zip(levels.into_iter().rev()).try_for_each(|(state, features)| {
+            g.stage(state.name(), features);
+            g.store(state, features)
+        })
+    }
+
+    /// What the detector makes of the coarsest `features` before any prompt matters.
+    fn begin_detection(&self, g: &mut Graph, features: Tensor) -> Result<()> {
         let positions = g.constant(&self.positions);
         let geometry = self.geometry(g, None, [features, positions])?;
         g.store(&self.plain_geometry, geometry)?;

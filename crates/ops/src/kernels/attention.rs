@@ -13,7 +13,7 @@ use lensing_graph::Shape;
 use super::Scratch;
 use crate::error::Result;
 use crate::precision::{Fidelity, RIGHT_GAIN};
-use crate::program::{Program, Spread, Value};
+use crate::program::{Program, Spread, Value, workers};
 use crate::slots::{Figure, Given, MaskInput};
 use crate::tiles::ragged;
 
@@ -99,6 +99,7 @@ impl Attention {
             block: STATISTICS.min(each_tile.min(q.tile_rows() / windows) as u32),
             run: LONGEST_RUN.min(key_tiles.next_multiple_of(KEY_CHUNK)),
             batch: if head_tiles.div_ceil(value_parts) <= most_values(2) { 2 } else { 1 },
+            first_tile: 0,
         }
     }
 
@@ -106,6 +107,12 @@ impl Attention {
         let Self { q, k, v, bias, key_mask, table, heads, windows, keys, scale, fidelity, sight, .. } = self;
         let ((query_bias, key_places), table) = (bias.unzip(), table.map(|(table, _)| table));
         let (mut split, budget) = (self.split(program.tiles()), program.scratch_budget([q, k, v, q]));
+        // If a row of the table is all that a tile has to work on, it lies in that tile's own L1.
+        let (units, homes) = (q.tile_rows() * heads * split.value_parts as usize, workers(program.grid).tiles());
+        if let Some(table) = table.filter(|table| table.tile_rows() == units && units <= homes as usize) {
+            split.first_tile = program.grid.tiles() - homes;
+            program.spread(table, Spread::Blocks(1));
+        }
         let (args, scratch) = loop {
             let (args, scratch) = lay_out(split, key_mask.is_some());
             match split {

@@ -4,8 +4,10 @@ use lensing_abi::kernels::{BOUNCE_MARGIN, GatherArgs, GatherScratch, INDEX_PAGE_
 use lensing_graph::Shape;
 
 use super::Scratch;
+use super::select::Selection;
 use crate::error::Result;
 use crate::program::{Program, Value};
+use crate::tiles::tiles;
 
 /// A copy of the rows that `indices` lists into some columns of tiles.
 pub struct Gather {
@@ -68,6 +70,21 @@ impl Gather {
 
 /// `rows` rows of `x`, which `row` chooses.
 pub fn gather_rows(program: &mut Program, x: Value, rows: usize, row: impl Fn(usize) -> u32) -> Result<Value> {
-    let indices = program.index_table(rows, 1, |at, _| row(at))?;
-    Ok(Gather::new(x, indices).emit(program, Shape::new(rows, x.shape.cols)))
+    gather_parts(program, x, Shape::new(rows, x.shape.cols), x.tile_cols(), row)
+}
+
+/// A matrix of the rows, or parts of rows, that `entry` chooses. `row_pages` is as in [`Gather`].
+pub fn gather_parts(
+    program: &mut Program,
+    x: Value,
+    shape: Shape,
+    row_pages: usize,
+    entry: impl Fn(usize) -> u32,
+) -> Result<Value> {
+    let entries: Vec<_> = (0..shape.rows).map(entry).collect();
+    if let Some(selection) = Selection::of(program, x, shape, row_pages, &entries) {
+        return selection.emit(program);
+    }
+    let indices = program.index_table(shape.rows, 1, |row, _| entries[row])?;
+    Ok(Gather { row_pages, cols: tiles(shape.cols), ..Gather::new(x, indices) }.emit(program, shape))
 }

@@ -1,21 +1,29 @@
-//! Element-wise chains, and their sums over rows.
+//! Element-wise chains, and sums over rows.
 
 use lensing_abi::kernels::{
     DST_SLOTS, MAP_CHUNK, MapAccess, MapArgs, MapOperand, MapSplit, Operation, RingLayout, Step, Tensor,
 };
-use lensing_blackhole::format::{Format, TILE_SIDE};
+use lensing_blackhole::format::Format;
 use lensing_blackhole::grid::Grid;
 use lensing_graph::Shape;
 
 use super::{Scratch, binary, encode_steps, has_room, step_names};
 use crate::program::{Home, Program, Spread, Summary, Value, workers};
-use crate::tiles::{ragged, tiles};
+use crate::tiles::{padded, ragged, tiles};
 
 const RING_SLOTS: u32 = 3;
 /// The room of each operand.
 const ROOM_TILES: u32 = RING_SLOTS * MAP_CHUNK;
-/// The rows of tiles that partial sums may have where another round could make fewer.
-const MOST_PARTS: usize = 32;
+/// A tile adds up this many rows of tiles sooner than another launch would start.
+const LEAST_TERMS: usize = 8;
+
+/// Each of `teams` teams of `team` tiles adds up the first `powers` powers of its rows.
+#[derive(Clone, Copy)]
+struct Summing {
+    team: usize,
+    teams: usize,
+    powers: usize,
+}
 
 /// Steps on the first operand. An operand with fewer tiles than `shape` along an axis repeats along it.
 #[derive(Clone)]
@@ -40,7 +48,14 @@ impl Chain {
     }
 
     pub fn with(mut self, operation: Operation, operand: Value) -> Self {
-        self.steps.push(binary(operation, self.operands.len()));
+        match self.steps.last_mut() {
+            Some(last)
+                if operation == Operation::Add && *last == binary(Operation::Multiply, self.operands.len() - 1) =>
+            {
+                last.operation = Operation::MultiplyAdd;
+            }
+            _ => self.steps.push(binary(operation, self.operands.len())),
+        }
         self.operands.push(operand);
         self
     }
@@ -51,40 +66,20 @@ impl Chain {
         out
     }
 
-    /// An fp32 matrix of few rows, without padding rows, whose columns have the same sums as the chain's.
-    pub fn emit_partial_sums(mut self, program: &mut Program) -> Value {
-        // The kernel reads padding as zeros, which steps would turn into something else.
-        if ragged(self.shape.rows) != 0 && !self.steps.is_empty() {
-            self = Self::of(self.emit(program, Format::Fp32));
-        }
-        let (homes, cols) = (workers(program.grid).tiles() as usize, tiles(self.shape.cols));
-        let widest = (1..=cols.min(homes)).rfind(|team| homes.is_multiple_of(*team)).unwrap_or(1);
-        let team = match program.storage[self.operands[0].id].spread {
-            Some(Spread::Blocks(team)) => team,
-            _ => widest,
-        };
-        let parts = (homes / team).min(tiles(self.shape.rows));
-        let out = program.result(Shape::new(parts * TILE_SIDE, self.shape.cols), Format::Fp32);
-        self.launch(program, out, Some(team));
-        // Small teams leave many rows, which all tiles then share out again.
-        if team < widest && parts > MOST_PARTS { Self::of(out).emit_partial_sums(program) } else { out }
-    }
-
     /// Whether the first step is a sum that the matrix unit can make as it loads the operands.
     fn starts_with_a_sum(&self, out: Value) -> bool {
-        let narrow = self.operands.iter().take(2).chain([&out]).all(|value| value.format == Format::Bf16);
+        let narrow = self.operands.iter().take(2).chain([&out]).all(|value| value.format != Format::Fp32);
         narrow && self.steps.first() == Some(&binary(Operation::Add, 1))
     }
 
-    /// With `summing`, each team of that many tiles adds up its rows.
-    fn launch(self, program: &mut Program, out: Value, summing: Option<usize>) {
+    fn launch(self, program: &mut Program, out: Value, summing: Option<Summing>) {
         let (added, sums) = (usize::from(self.starts_with_a_sum(out)), summing.is_some());
         let Self { shape, operands, steps } = self;
         let detail: Vec<_> = step_names(&steps).chain(sums.then(|| "sum over rows".into())).collect();
         let in_dst = |operand: usize| operand.saturating_sub(added);
         let renumbered = |step: &Step| Step { operand: in_dst(step.operand as usize) as u32, ..*step };
         let steps: Vec<_> = steps[added..].iter().map(renumbered).collect();
-        let batch = if sums { 1 } else { DST_SLOTS as usize / (operands.len() - added) };
+        let batch = DST_SLOTS as usize / (operands.len() - added);
 
         // A row that every tile needs comes faster from the DRAM banks than from its few homes, which share a link.
         if tiles(shape.rows) >= program.tiles() {
@@ -100,7 +95,7 @@ impl Chain {
             operand_count: operands.len() as u32,
             split: MapSplit { rows: tiles(shape.rows) as u32, cols: tiles(shape.cols) as u32, ..MapSplit::default() },
             batch: batch as u32,
-            sums: sums.into(),
+            sums: summing.map_or(0, |summing| summing.powers as u32),
             ragged_rows: if sums { ragged(shape.rows) } else { 0 },
             steps: encode_steps(&steps),
             input_ring: RingLayout { address: 0, slot_bytes: MAP_CHUNK, slots: RING_SLOTS },
@@ -116,19 +111,19 @@ impl Chain {
             let mut args = args;
             args.out = places.of(out);
             operands.iter().zip(&mut args.operands).for_each(|(&value, operand)| operand.tensor = places.of(value));
-            share_out(args, summing.map(|team| team as u32), grid)
+            share_out(args, summing, grid)
         });
     }
 }
 
 /// Splits the work as the result lies in L1, or else as an operand does, and says how each operand then arrives.
-fn share_out(mut args: MapArgs, summing: Option<u32>, grid: Grid) -> MapArgs {
+fn share_out(mut args: MapArgs, summing: Option<Summing>, grid: Grid) -> MapArgs {
     let (MapSplit { rows, cols, .. }, operands) = (args.split, &mut args.operands[..args.operand_count as usize]);
     let is_whole_in_l1 = |tensor: &Tensor| tensor.in_l1 != 0 && (tensor.rows, tensor.cols) == (rows, cols);
     let guide = [&args.out].into_iter().chain(operands.iter().map(|it| &it.tensor)).find(|it| is_whole_in_l1(it));
-    let team = summing.unwrap_or(guide.map_or(0, |tensor| tensor.team));
+    let team = summing.map_or(guide.map_or(0, |tensor| tensor.team), |summing| summing.team as u32);
     let all_teams = workers(grid).tiles() / team.max(1);
-    let teams = if summing.is_some() { args.out.rows } else { all_teams };
+    let teams = summing.map_or(all_teams, |summing| summing.teams as u32);
     let period = match team {
         0 => (1..=cols).find(|period| (period * grid.tiles()).is_multiple_of(cols)).unwrap_or(cols),
         _ => cols.div_ceil(team),
@@ -148,4 +143,20 @@ fn share_out(mut args: MapArgs, summing: Option<u32>, grid: Grid) -> MapArgs {
 /// `x` in `format`, converted only if need be.
 pub fn convert(program: &mut Program, x: Value, format: Format) -> Value {
     if x.format == format { x } else { Chain::of(x).emit(program, format) }
+}
+
+/// One fp32 row with the sum of each column. `with_squares` adds the sums of their squares, from the next tile on.
+pub fn column_sums(program: &mut Program, x: Value, with_squares: bool) -> Value {
+    let (homes, rows) = (workers(program.grid).tiles() as usize, x.tile_rows());
+    let (team, teams) = match program.storage[x.id].spread {
+        Some(Spread::Blocks(team)) if rows >= homes / team => (team, homes / team),
+        _ => {
+            let team = x.tile_cols().min(homes);
+            (team, (homes / team).min(rows.div_ceil(LEAST_TERMS)))
+        }
+    };
+    let cols = x.shape.cols + usize::from(with_squares) * padded(x.shape.cols);
+    let out = program.result(Shape::new(teams, cols), Format::Fp32);
+    Chain::of(x).launch(program, out, Some(Summing { team, teams, powers: 1 + usize::from(with_squares) }));
+    if teams > 1 { column_sums(program, out, false) } else { out }
 }

@@ -1,14 +1,16 @@
 //! Matrix products with their epilogues.
 
-use lensing_abi::kernels::{MatmulArgs, MatmulSplit, Operation, RowSource, Step};
-use lensing_blackhole::format::Format;
-use lensing_graph::Shape;
+use lensing_abi::kernels::{
+    BAND_STEP, DST_SLOTS, MOST_PRODUCTS, MatmulArgs, MatmulProduct, MatmulSplit, Operation, Step,
+};
+use lensing_blackhole::format::{Format, TILE_SIDE};
+use lensing_graph::{Conv, Shape};
 
-use super::blocking::{MOST_PULLERS, Problem};
+use super::blocking::{Left, Problem};
 use super::map::Chain;
-use super::{binary, encode_steps, has_room, step_names};
+use super::{binary, encode_steps, has_room, step_names, vector_steps};
 use crate::error::Result;
-use crate::program::{Home, Program, Spread, Value, workers};
+use crate::program::{Home, Program, Spread, Value};
 use crate::tiles::{ragged, tiles};
 
 /// Roughly what the vector unit spends on one tile.
@@ -44,12 +46,34 @@ pub enum Right {
     Computed { value: Value, transposed: bool },
 }
 
+/// How a convolution makes its left operand of the image.
+#[derive(Clone, Copy)]
+pub enum Taps {
+    /// The rows that each tap of this table lists, side by side.
+    Listed(Value),
+    /// For each tile of channels in turn, all its taps.
+    Banded(Conv),
+}
+
+impl Taps {
+    /// Whether a convolution of `image` can read it in bands.
+    pub fn can_be_banded(conv: Conv, image: Value) -> bool {
+        /// The weights of a slice, and the pixels that a band has besides its own, must leave room in L1.
+        const LARGEST_KERNEL: usize = 5;
+        const LONGEST_HALO: usize = 1024;
+        let Conv { grid, kernel, stride, padding } = conv;
+        let keeps_extent = stride == 1 && kernel == 2 * padding + 1;
+        let rows_suit = grid.width >= TILE_SIDE / 2 && grid.width.is_multiple_of(BAND_STEP as usize);
+        let fits = (2..=LARGEST_KERNEL).contains(&kernel) && (kernel - 1) * grid.width <= LONGEST_HALO;
+        keeps_extent && rows_suit && fits && image.format == Format::Bf16
+    }
+}
+
 /// `steps(left right + bias + side)`.
 pub struct Product {
     pub shape: Shape,
     pub left: Value,
-    /// For a convolution: the left operand is the rows that each tap lists, side by side.
-    pub indices: Option<Value>,
+    pub taps: Option<Taps>,
     pub right: Right,
     pub phases: u32,
     /// With its row repeated to fill a tile.
@@ -61,7 +85,7 @@ pub struct Product {
 
 impl Product {
     pub fn new(shape: Shape, left: Value, right: Right, phases: u32) -> Self {
-        Self { shape, left, indices: None, right, phases, bias: None, side: None, adds_side: false, steps: Vec::new() }
+        Self { shape, left, taps: None, right, phases, bias: None, side: None, adds_side: false, steps: Vec::new() }
     }
 
     pub fn takes_operand(&self) -> bool {
@@ -81,80 +105,151 @@ impl Product {
     }
 
     pub fn emit(self, program: &mut Program, format: Format) -> Result<Value> {
-        if let Some(out) = self.emit_thin(program, format) {
-            return Ok(out);
+        match self.emit_thin(program, format) {
+            Some(out) => Ok(out),
+            None => Ok(Self::emit_together(&[&self], program, format)?[0]),
         }
-        let Self { shape, left, indices, right, phases, bias, side, adds_side, steps } = self;
-        let (right, transposed, ragged_depth) = match right {
-            Right::Weights(value) => (value, false, 0),
-            Right::Computed { value, transposed } => (value, transposed, ragged(left.shape.cols)),
+    }
+
+    fn has_epilogue(&self) -> bool {
+        self.side.is_some() || !self.steps.is_empty()
+    }
+
+    /// Whether `other` can follow this one in a launch.
+    fn is_like(&self, other: &Self, program: &Program) -> bool {
+        let form = |it: &Self| match (it.right, it.taps) {
+            (Right::Weights(weights), None) => {
+                let pages = (weights.format, program.storage[weights.id].page_bytes);
+                Some((it.shape, it.left, it.phases, pages, it.bias.map(|bias| bias.format)))
+            }
+            _ => None,
         };
-        let side = side.map(|side| if side.tile_cols() < tiles(shape.cols) { nearby(program, side) } else { side });
-        let (out, taps) = (program.result(shape, format), indices.map_or(0, |indices| indices.shape.cols));
-        let problem = Problem {
+        // A constant has a value for each use.
+        let side = |it: &Self| {
+            it.side.map(|side| match &program.storage[side.id].home {
+                Home::Resident(buffer) => (Some(buffer.address()), Value { id: 0, ..side }),
+                _ => (None, side),
+            })
+        };
+        let same_epilogue = side(self) == side(other) && self.steps == other.steps;
+        form(self).is_some() && form(self) == form(other) && (same_epilogue || !other.has_epilogue())
+    }
+
+    /// Whether one launch can make all of `products`, and sooner than a launch for each.
+    pub fn belong_together(products: &[&Self], program: &Program, format: Format) -> bool {
+        /// For a barrier and a launch's start.
+        const LAUNCH_CYCLES: usize = 1500;
+        let cycles =
+            |products: &[&Self]| Some(Self::problem(products, program, format).solve()?.cycles + LAUNCH_CYCLES);
+        let is_ordered = products.is_sorted_by_key(|product| !product.has_epilogue());
+        let are_alike = products.iter().all(|product| products[0].is_like(product, program));
+        (2..=MOST_PRODUCTS as usize).contains(&products.len())
+            && program.stream.is_none()
+            && is_ordered
+            && are_alike
+            && cycles(products).is_some_and(|together| Some(together) < products.chunks(1).map(cycles).sum())
+    }
+
+    fn right(&self) -> Value {
+        let (Right::Weights(value) | Right::Computed { value, .. }) = self.right;
+        value
+    }
+
+    fn tap_count(&self) -> usize {
+        match self.taps {
+            Some(Taps::Listed(indices)) => indices.shape.cols,
+            Some(Taps::Banded(conv)) => conv.kernel.pow(2),
+            None => 1,
+        }
+    }
+
+    fn problem(products: &[&Self], program: &Program, format: Format) -> Problem {
+        let &Self { shape, left, taps, right, phases, bias, side, adds_side, ref steps } = products[0];
+        let (dst_slots, out_tiles) = (DST_SLOTS as usize, products.len() * tiles(shape.rows) * tiles(shape.cols));
+        let side_is_narrow = !adds_side && side.is_some_and(|side| side.tile_cols() <= dst_slots / 2);
+        let teams = (1..=program.grid.cols).filter(|&team| program.can_lie_in_blocks(left, team as usize));
+        Problem {
+            grid: program.grid,
             rows: tiles(shape.rows),
             cols: tiles(shape.cols),
-            depth: left.tile_cols() * taps.max(1),
-            taps,
+            depth: left.tile_cols() * products[0].tap_count(),
+            products: products.len(),
+            stepped: products.iter().filter(|product| product.has_epilogue()).count(),
             phases: phases as usize,
-            step_cycles: steps.iter().map(step_cycles).sum(),
+            step_cycles: vector_steps(steps).iter().map(step_cycles).sum(),
+            left: match (taps, right) {
+                (Some(Taps::Listed(indices)), _) => Left::Gathered(indices.shape.cols),
+                (Some(Taps::Banded(conv)), _) => Left::Banded(conv),
+                (None, Right::Computed { .. }) if ragged(left.shape.cols) != 0 => Left::Ragged,
+                (None, _) => Left::Plain,
+            },
             left_bytes: left.tile_bytes(),
-            right_bytes: right.tile_bytes(),
+            right_bytes: products[0].right().tile_bytes(),
             bias_bytes: bias.map_or(0, Value::tile_bytes),
             side_bytes: side.map_or(0, Value::tile_bytes),
-            out_bytes: out.tile_bytes(),
-            left_in_blocks: &|team| program.can_lie_in_blocks(left, team),
-            budget: program.scratch_budget([left, out]),
-        };
-        let Some((blocked, scratch)) = problem.best_arguments(workers(program.grid)) else {
+            side_width: if side_is_narrow { dst_slots / 2 } else { dst_slots },
+            out_bytes: format.tile_bytes(),
+            left_in_dram: !matches!(program.storage[left.id].home, Home::Planned),
+            left_teams: teams.map(|team| 1 << team).sum(),
+            budget: program.scratch_budget_beside([left], out_tiles * format.tile_bytes()),
+        }
+    }
+
+    /// One launch for a product, or for several that [belong together](Self::belong_together).
+    pub fn emit_together(products: &[&Self], program: &mut Program, format: Format) -> Result<Vec<Value>> {
+        let (first, problem) = (products[0], Self::problem(products, program, format));
+        let &Self { shape, left, taps, right, phases, side, adds_side, .. } = first;
+        let Some(blocking) = problem.solve() else {
+            let taps = first.tap_count();
             return Err(program.unsupported(format!("a convolution with {taps} taps does not fit in a tile's L1")));
         };
-        let MatmulSplit { grid_rows, grid_cols, team, .. } = blocked.split;
-        let fills_grid = grid_rows * grid_cols == workers(program.grid).tiles();
-        let pulls_left = (taps, ragged_depth) == (0, 0)
-            && match team as usize {
-                1 => !matches!(program.storage[left.id].home, Home::Planned),
-                team => fills_grid && team <= MOST_PULLERS && program.can_lie_in_blocks(left, team),
-            };
-        let near =
-            [Some(out), side.filter(|side| side.shape == shape), Some(left).filter(|_| team as usize <= MOST_PULLERS)];
-        for value in near.into_iter().flatten() {
-            if fills_grid && program.can_lie_in_blocks(value, team as usize) {
-                program.spread(value, Spread::Blocks(team as usize));
+        let side = side.map(|side| if side.tile_cols() < tiles(shape.cols) { nearby(program, side) } else { side });
+        let own: Vec<_> = products.iter().map(|it| (it.right(), it.bias, program.result(shape, format))).collect();
+        let outs: Vec<_> = own.iter().map(|&(.., out)| out).collect();
+
+        let team = blocking.args.split.team as usize;
+        let inputs = [side.filter(|side| side.shape == shape), blocking.left_is_near.then_some(left)];
+        for value in inputs.into_iter().flatten().chain(outs.iter().copied()) {
+            if blocking.fills_grid && program.can_lie_in_blocks(value, team) {
+                program.spread(value, Spread::Blocks(team));
             }
         }
         let args = MatmulArgs {
-            pulls_left: pulls_left.into(),
-            ragged_depth,
-            transposed: transposed.into(),
+            ragged_depth: if problem.left == Left::Ragged { ragged(left.shape.cols) } else { 0 },
+            transposed: matches!(right, Right::Computed { transposed: true, .. }).into(),
             adds_side: adds_side.into(),
-            steps: encode_steps(&steps),
-            ..blocked
+            steps: encode_steps(&first.steps),
+            ..blocking.args
         };
-        let MatmulSplit { row_blocks, col_blocks, slice, group, .. } = args.split;
+        let indices = if let Some(Taps::Listed(indices)) = taps { Some(indices) } else { None };
+        let macs = products.len() * shape.elements() * left.shape.cols * first.tap_count();
+        let summary = blocking.scratch.summary(first.detail(args.split)).multiplying(macs, phases);
+        // Further results need their places for as long as an operand does.
+        let operands = own.iter().flat_map(|&(right, bias, _)| [Some(right), bias]).chain([Some(left), indices, side]);
+        let touched: Vec<_> = operands.flatten().chain(outs[1..].iter().copied()).collect();
+        program.launch(touched, outs[0], summary, move |places| {
+            let mut args = args;
+            (args.left, args.indices, args.side) = (places.of(left), places.of(indices), places.of(side));
+            for (product, &(right, bias, out)) in args.products.iter_mut().zip(&own) {
+                *product = MatmulProduct { right: places.of(right), bias: places.of(bias), out: places.of(out) };
+            }
+            args
+        });
+        Ok(outs)
+    }
+
+    fn detail(&self, split: MatmulSplit) -> String {
+        let MatmulSplit { products, grid_rows, grid_cols, team, row_blocks, col_blocks, slice, group, .. } = split;
         let split = format!(
             "{grid_rows}x{grid_cols} tiles in teams of {team}, {row_blocks}x{col_blocks} blocks, {slice}x{group} a turn, \
-             {phases}-phase {:?}",
-            right.format
+             {}-phase {:?}",
+            self.phases,
+            self.right().format
         );
-        let split = split.to_lowercase();
-        let fused = [(taps > 0, "gather"), (bias.is_some(), "bias"), (adds_side, "add")];
-        let fused = fused.into_iter().filter(|&(present, _)| present).map(|(_, name)| name.into());
-        let detail: Vec<String> = [split].into_iter().chain(fused).chain(step_names(&steps)).collect();
-        program.launch(
-            [Some(left), indices, Some(right), bias, side],
-            out,
-            scratch.summary(detail.join(", ")).multiplying(shape.elements() * left.shape.cols * taps.max(1), phases),
-            move |places| MatmulArgs {
-                left: RowSource { tensors: [places.of(left), places.of(None)], row_pages: left.tile_cols() as u32 },
-                indices: places.of(indices),
-                right: places.of(right),
-                bias: places.of(bias),
-                side: places.of(side),
-                out: places.of(out),
-                ..args
-            },
-        );
-        Ok(out)
+        let count = (products > 1).then(|| format!("{products} products"));
+        let taps = self.taps.map(|taps| if matches!(taps, Taps::Listed(_)) { "gather" } else { "bands" });
+        let fused = [taps, self.bias.map(|_| "bias"), self.adds_side.then_some("add")].into_iter().flatten();
+        let parts = count.into_iter().chain([split.to_lowercase()]).chain(fused.map(String::from));
+        parts.chain(step_names(&self.steps)).collect::<Vec<_>>().join(", ")
     }
 }

@@ -8,6 +8,7 @@ pub mod map;
 pub mod matmul;
 pub mod norm;
 pub mod ranking;
+mod select;
 pub mod shuffle;
 pub mod splice;
 mod thin;
@@ -22,7 +23,7 @@ use crate::program::{Program, SCRATCH_BYTES, Summary};
 const ALIGNMENT: usize = 64;
 
 /// Hands out a kernel's scratch memory.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Scratch {
     used: usize,
 }
@@ -80,8 +81,14 @@ fn step_names(steps: &[Step]) -> impl Iterator<Item = String> {
     steps.iter().map(|step| step.operation.name().to_lowercase())
 }
 
-fn encode_steps(steps: &[Step]) -> Steps {
-    let mut encoded = Steps { count: steps.len() as u32, ..Steps::default() };
+/// The steps that the vector unit must run. The packer does a final ReLU for nothing.
+fn vector_steps(steps: &[Step]) -> &[Step] {
+    steps.strip_suffix(&[unary(Operation::AtLeast, [0.0; 2])]).unwrap_or(steps)
+}
+
+fn encode_steps(all: &[Step]) -> Steps {
+    let steps = vector_steps(all);
+    let mut encoded = Steps { count: steps.len() as u32, rectifies: (steps != all).into(), ..Steps::default() };
     encoded.list[..steps.len()].copy_from_slice(steps);
     encoded
 }

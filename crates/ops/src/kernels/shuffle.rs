@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::Scratch;
 use crate::error::Result;
-use crate::program::{Program, Value};
+use crate::program::{Program, Spread, Value};
 use crate::tiles::{storage_index, tiles};
 
 const LINE_BYTES: usize = SHUFFLE_LINE_BYTES as usize;
@@ -113,6 +113,10 @@ pub fn shuffle(
     shape: Shape,
     origin: impl Fn(usize, usize) -> Option<Element> + Sync,
 ) -> Result<Value> {
+    // Each of the many reads would take several divisions to find a page in blocks.
+    for &source in sources.iter().filter(|source| source.tile_cols() == 1) {
+        program.spread(source, Spread::Dealt);
+    }
     let recipes = recipes(sources, shape, origin);
     let most = |size: fn(&Recipe) -> usize| recipes.iter().map(size).max().unwrap_or(0);
     let page_bytes = most(|recipe| recipe.bytes(0).len()).next_multiple_of(LINE_BYTES);

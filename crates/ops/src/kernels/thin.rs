@@ -27,7 +27,7 @@ impl Product {
             out_ring: scratch.ring(2, format.tile_bytes()),
             ..ThinArgs::default()
         };
-        if tiles(shape.rows) > 1 || self.indices.is_some() || !scratch.fits() {
+        if tiles(shape.rows) > 1 || self.taps.is_some() || !scratch.fits() {
             return None;
         }
         let (segment, first_tile) = program.add_to_stream(weights, tiles(shape.cols))?;

@@ -103,6 +103,7 @@ impl Lowering<'_, '_> {
                 (None, self.sum_of_addends(given, causal, scale).map(|table| (table, 1)))
             }
         };
+        self.settle_together(&inputs[..3])?;
         let (key_mask, unmasked_keys) = self.key_mask(mask.first().copied(), keys, scale)?;
         let attention = Attention {
             q: self.pad(inputs[0], queries, query_heads)?,

@@ -10,7 +10,7 @@ use crate::program::Value;
 use crate::slots::{Figure, Given};
 
 impl Lowering<'_, '_> {
-    fn readers(&self, index: usize) -> impl Iterator<Item = &Node> {
+    pub(super) fn readers(&self, index: usize) -> impl Iterator<Item = &Node> {
         self.graph.nodes()[index..].iter().filter(move |node| node.inputs.iter().any(|x| x.index() == index))
     }
 
@@ -26,7 +26,8 @@ impl Lowering<'_, '_> {
         let (Some((_, stored)), None) = (stores.next(), stores.next()) else { return false };
         let Node { op: Op::PutRows, inputs, .. } = &nodes[stored.index()] else { return false };
         let is_load = |node: &Node| matches!(&node.op, Op::Load(loaded) if loaded.id() == state.id());
-        is_load(&nodes[inputs[0].index()])
+        !state.is_coarse()
+            && is_load(&nodes[inputs[0].index()])
             && nodes.iter().filter(|node| is_load(node)).count() == 1
             && self.reader_counts[inputs[0].index()] == 1
     }

@@ -9,6 +9,7 @@ mod elementwise;
 mod movement;
 mod norm;
 mod product;
+mod states;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,7 +24,6 @@ use crate::kernels::matmul::Product;
 use crate::kernels::ranking::top_k;
 use crate::precision::activation_format;
 use crate::program::{Home, Program, Value};
-use crate::resident::STATE_FORMAT;
 
 /// Where one of a run's inputs goes.
 pub enum Feed {
@@ -63,6 +63,7 @@ struct Lowering<'a, 'p> {
     lowered: Vec<Option<Lowered>>,
     reader_counts: Vec<usize>,
     loads: Vec<State>,
+    stores: Vec<State>,
     /// By the caller's mask for each query, and the bits of the scale.
     masks: HashMap<(Tensor, u32), Value>,
     /// By the caller's mask, the length of a window and the bits of the scale.
@@ -74,13 +75,16 @@ fn layer(node: &Node) -> Arc<str> {
 }
 
 pub fn lower(program: &mut Program, graph: &Graph, stages: Stages) -> Result<Ends> {
-    let live = graph.live(stages);
+    let (live, mut is_read) = (graph.live(stages), vec![false; graph.nodes().len()]);
+    let operands = graph.nodes().iter().zip(&live).filter(|&(_, &live)| live).flat_map(|(node, _)| &node.inputs);
+    operands.copied().chain(graph.results(stages).map(|(_, x)| x)).for_each(|x| is_read[x.index()] = true);
     let mut lowering = Lowering {
         program,
         graph,
         lowered: Vec::new(),
         reader_counts: graph.reader_counts(),
         loads: Vec::new(),
+        stores: Vec::new(),
         masks: HashMap::new(),
         key_masks: HashMap::new(),
     };
@@ -88,15 +92,14 @@ pub fn lower(program: &mut Program, graph: &Graph, stages: Stages) -> Result<End
         lowering.program.layer = layer(node);
         let lowered = live[index].then(|| lowering.node(index, node)).transpose()?;
         lowering.lowered.push(lowered);
-        // Holding back what is only stored would keep its operands in L1 to the end.
-        if lowering.reader_counts[index] > 1 || graph.stores().iter().any(|(_, x)| x.index() == index) {
+        lowering.store_after(index)?;
+        if lowering.reader_counts[index] > 1 && is_read[index] {
             lowering.settle(index)?;
         }
     }
     let inputs = graph.inputs().iter().map(|&x| lowering.feed(x)).collect();
-    let stores = lowering.stores()?;
     let results = graph.results(stages).map(|(_, x)| lowering.expose(x)).collect::<Result<_>>()?;
-    Ok(Ends { inputs, results, loads: lowering.loads, stores })
+    Ok(Ends { inputs, results, loads: lowering.loads, stores: lowering.stores })
 }
 
 impl Lowering<'_, '_> {
@@ -106,7 +109,7 @@ impl Lowering<'_, '_> {
             Op::Input => Lowered::Stored(self.program.value(node.shape, format, Home::Exposed)),
             Op::IndexInput { .. } => Lowered::Stored(self.program.indices(node.shape.rows, 1, Home::Exposed)),
             Op::Constant(constant) => Lowered::Constant(constant.clone()),
-            Op::Load(state) => Lowered::Stored(self.load(state)?),
+            Op::Load(state) => self.load(state)?,
             Op::MatMul { transposed } => self.matmul(node, *transposed)?.into(),
             Op::Conv(conv) => self.conv(node, *conv)?.into(),
             Op::Unary(function) => self.unary(node, *function)?,
@@ -114,7 +117,7 @@ impl Lowering<'_, '_> {
             Op::Rope => self.rope(node)?,
             Op::RowNorm { centred, epsilon } => Lowered::Stored(self.row_norm(node, *centred, *epsilon)?),
             Op::GroupNorm { groups, epsilon } => Lowered::Chain(self.group_norm(node, *groups, *epsilon)?),
-            Op::SumRows => self.sum_rows(node)?.into(),
+            Op::SumRows => Lowered::Chain(self.sum_rows(node)?),
             Op::Attention(attention) => Lowered::Stored(self.attention(node, *attention)?),
             Op::GatherRows(rows) => self.gather_rows(node, rows.clone())?,
             Op::TakeRows => Lowered::Stored(self.take_rows(node)?),
@@ -172,42 +175,6 @@ impl Lowering<'_, '_> {
 
     fn operand(&mut self, node: &Node, place: usize) -> Result<Value> {
         self.value(node.inputs[place], activation_format(node.accuracy))
-    }
-
-    fn load(&mut self, state: &State) -> Result<Value> {
-        self.loads.push(state.clone());
-        let home = Home::Resident(self.program.resident.state(state)?);
-        let value = self.program.value(state.shape(), STATE_FORMAT, home);
-        // Stores go straight to the state's buffer, perhaps before the old contents have had their last reader.
-        let overwritten = self.graph.stores().iter().any(|(stored, _)| stored.id() == state.id());
-        Ok(if overwritten && !self.updates_in_place(state) {
-            Chain::of(value).emit(self.program, STATE_FORMAT)
-        } else {
-            value
-        })
-    }
-
-    fn stores(&mut self) -> Result<Vec<State>> {
-        let mut stored: Vec<State> = Vec::new();
-        // Of two stores to one state, the later counts.
-        for (state, x) in self.graph.stores().iter().rev() {
-            if stored.iter().any(|other| other.id() == state.id()) {
-                continue;
-            }
-            stored.push(state.clone());
-            if self.updates_in_place(state) {
-                continue;
-            }
-            let mut value = self.value(*x, STATE_FORMAT)?;
-            let is_load = |node: &Node| matches!(&node.op, Op::Load(loaded) if loaded.id() == state.id());
-            let is_loaded_later = self.graph.nodes()[x.index()..].iter().any(is_load);
-            let is_planned = matches!(self.program.storage[value.id].home, Home::Planned);
-            if value.format != STATE_FORMAT || !is_planned || is_loaded_later {
-                value = Chain::of(value).emit(self.program, STATE_FORMAT);
-            }
-            self.program.storage[value.id].home = Home::Resident(self.program.resident.state(state)?);
-        }
-        Ok(stored)
     }
 
     fn feed(&self, x: Tensor) -> Feed {

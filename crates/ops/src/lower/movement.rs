@@ -10,7 +10,7 @@ use lensing_graph::{Axis, NO_ROW, Node, Op, Shape, Tensor};
 
 use super::{Lowered, Lowering};
 use crate::error::Result;
-use crate::kernels::gather::Gather;
+use crate::kernels::gather::{Gather, gather_parts};
 use crate::kernels::map::convert;
 use crate::kernels::ranking::row_numbers;
 use crate::kernels::shuffle::{Element, shuffle};
@@ -51,8 +51,9 @@ impl Moved {
         if is_shortened && (0..shape.rows).all(|row| entry(row) == row as u32) {
             return Ok(Value { shape, ..x });
         }
+        let Some(&second) = sources.get(1) else { return gather_parts(program, x, shape, x.tile_cols(), entry) };
         let indices = program.index_table(shape.rows, 1, |row, _| entry(row))?;
-        Ok(Gather { second: sources.get(1).copied(), ..Gather::new(x, indices) }.emit(program, shape))
+        Ok(Gather { second: Some(second), ..Gather::new(x, indices) }.emit(program, shape))
     }
 }
 
@@ -221,11 +222,10 @@ impl Lowering<'_, '_> {
         }
         // A row of the result may start at any tile of a row, so the entries name pages.
         let x = self.operand(node, 0)?;
-        let indices = self.program.index_table(to.rows, 1, |row, _| {
+        let parts = gather_parts(self.program, x, to, 1, |row| {
             let Element { row, col, .. } = element(row, 0);
             ((row / TILE_SIDE * x.tile_cols() + col / TILE_SIDE) * TILE_SIDE + row % TILE_SIDE) as u32
         })?;
-        let parts = Gather { row_pages: 1, cols: tiles(to.cols), ..Gather::new(x, indices) };
-        Ok(Lowered::Stored(parts.emit(self.program, to)))
+        Ok(Lowered::Stored(parts))
     }
 }

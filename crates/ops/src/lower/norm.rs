@@ -6,10 +6,11 @@ use lensing_graph::{Accuracy, Node, Shape};
 
 use super::Lowering;
 use crate::error::Result;
-use crate::kernels::map::Chain;
+use crate::kernels::gather::Gather;
+use crate::kernels::map::{Chain, column_sums};
 use crate::kernels::matmul::{Product, Right};
 use crate::kernels::norm::{Norm, parameter_origin, parameters_shape};
-use crate::kernels::{affine, binary, unary};
+use crate::kernels::{affine, unary};
 use crate::precision::{Fidelity, activation_format};
 use crate::program::Value;
 
@@ -26,24 +27,37 @@ impl Lowering<'_, '_> {
         Norm { x, parameters, centred, epsilon }.emit(self.program, format)
     }
 
-    pub(super) fn sum_rows(&mut self, node: &Node) -> Result<Product> {
+    pub(super) fn sum_rows(&mut self, node: &Node) -> Result<Chain> {
         let x = self.operand(node, 0)?;
-        self.column_sums(Chain::of(x), 1, true)
+        Ok(Chain::of(column_sums(self.program, x, false)))
     }
 
-    /// The mean comes first and the variance is taken around it, so that a large mean costs no accuracy.
+    /// One pass gives each column's mean and variance in fp32. A group's variance is taken around the group's mean, so
+    /// that a large mean costs no accuracy in the products.
     pub(super) fn group_norm(&mut self, node: &Node, groups: usize, epsilon: f32) -> Result<Chain> {
         let x = self.operand(node, 0)?;
         let row = Shape::new(TILE_SIDE, x.shape.cols);
         let weight = self.spread(node.inputs[1], row, Format::Fp32)?;
         let bias = self.spread(node.inputs[2], row, Format::Fp32)?;
-        let per_value = ((x.shape.elements() / groups) as f32).recip();
+        let (count, per_value) = (x.shape.rows as f32, ((x.shape.elements() / groups) as f32).recip());
 
-        let mean = self.group_sums(Chain::of(x), groups, true)?;
-        let mean = mean.then(affine(per_value, 0.0)).emit(self.program, Format::Fp32)?;
+        let (both, indices) = (column_sums(self.program, x, true), self.program.index_table(TILE_SIDE, 1, |_, _| 0)?);
+        let [sums, squares] = [0, x.tile_cols()].map(|source_col| {
+            Gather { source_col, cols: x.tile_cols(), ..Gather::new(both, indices) }.emit(self.program, row)
+        });
+        let mean =
+            self.group_sums(sums, groups, true)?.then(affine(per_value, 0.0)).emit(self.program, Format::Fp32)?;
+        // The sum of (x - mean)² is squares + mean (count mean - 2 sums).
+        let deviations = Chain::of(mean)
+            .then(affine(count / 2.0, 0.0))
+            .with(Operation::Subtract, sums)
+            .then(affine(2.0, 0.0))
+            .with(Operation::Multiply, mean)
+            .with(Operation::Add, squares)
+            .then(unary(Operation::AtLeast, [0.0; 2]))
+            .emit(self.program, Format::Fp32);
         // The ten bits of a variance that one product reads are more than a bf16 result can show.
-        let squares = Chain::of(x).with(Operation::Subtract, mean).then(binary(Operation::Multiply, 0));
-        let variance = self.group_sums(squares, groups, node.accuracy == Accuracy::Fp32)?;
+        let variance = self.group_sums(deviations, groups, node.accuracy == Accuracy::Fp32)?;
         let scale = variance.then(affine(per_value, epsilon)).then(unary(Operation::Rsqrt, [0.0; 2]));
         let scale = if scale.takes_operand() {
             scale.with(Operation::Multiply, weight).emit(self.program, Format::Fp32)?
@@ -56,29 +70,13 @@ impl Lowering<'_, '_> {
         Ok(Chain::of(x).with(Operation::Multiply, scale).with(Operation::Add, shift))
     }
 
-    /// `rows` equal rows, with the sum of each of the chain's columns.
-    fn column_sums(&mut self, chain: Chain, rows: usize, precise: bool) -> Result<Product> {
-        let parts = chain.emit_partial_sums(self.program);
-        let ones = self.program.table(Shape::new(rows, parts.shape.rows), Format::Bf16, |_, _| 1.0)?;
-        let shape = Shape::new(rows, parts.shape.cols);
-        self.product_of(parts, precise, |value| {
-            Product::new(shape, ones, Right::Computed { value, transposed: false }, Fidelity::High.phases())
-        })
-    }
-
-    /// A tile's worth of equal rows, with the sum over each column's group.
-    fn group_sums(&mut self, chain: Chain, groups: usize, precise: bool) -> Result<Product> {
-        let sums = self.column_sums(chain, TILE_SIDE, precise)?.emit(self.program, Format::Fp32)?;
-        let (cols, size) = (sums.shape.cols, sums.shape.cols / groups);
+    /// The sum over each column's group. The matrix unit cuts an fp32 operand short, so a `precise` sum takes the
+    /// leading bits and the rest in turn.
+    fn group_sums(&mut self, x: Value, groups: usize, precise: bool) -> Result<Product> {
+        let (cols, size) = (x.shape.cols, x.shape.cols / groups);
         let same_group =
             self.program.table(Shape::new(cols, cols), Format::Bf16, |a, b| f32::from(a / size == b / size))?;
-        self.product_of(sums, precise, |half| {
-            Product::new(sums.shape, half, Right::Weights(same_group), Fidelity::Full.phases())
-        })
-    }
-
-    /// The matrix unit cuts an fp32 operand short, so a `precise` product takes the leading bits and the rest in turn.
-    fn product_of(&mut self, x: Value, precise: bool, product: impl Fn(Value) -> Product) -> Result<Product> {
+        let product = |part| Product::new(x.shape, part, Right::Weights(same_group), Fidelity::Full.phases());
         if !precise {
             return Ok(product(x));
         }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use lensing_graph::{Accuracy, Backend, Capture, Constant, Cpu, Graph, Input, Matrix, Result, Shape, Stages, Tensor};
+use lensing_graph::{
+    Accuracy, Backend, Capture, Constant, Cpu, Graph, Input, Matrix, PlannedOp, Result, Shape, Stages, Tensor,
+};
 use lensing_ops::{Options, Precision, Tensix};
 use lensing_runtime::Device;
 
@@ -142,6 +144,15 @@ impl Bench {
             compare(&what, &found, &case.run(&Cpu::new()).unwrap(), tolerance);
         }
     }
+}
+
+/// The launches that a graph with this one result becomes.
+pub fn launches(precision: Precision, build: impl Fn(&mut Case) -> Result<Tensor>) -> Vec<PlannedOp> {
+    let mut case = Case { g: Graph::new(), rng: fastrand::Rng::with_seed(7), data: Vec::new(), in_l1: false };
+    let result = build(&mut case).unwrap();
+    case.g.output("result", result);
+    let backend = Tensix::new(open_device(), Options { precision, ..Options::default() });
+    backend.capture(&case.g, Stages::Skip).unwrap().plan().ops
 }
 
 fn root_mean_square(values: impl ExactSizeIterator<Item = f32>) -> f32 {

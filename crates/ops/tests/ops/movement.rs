@@ -1,7 +1,8 @@
-use lensing_graph::{AttentionOptions, Axis, Backend, Constant, Graph, NO_ROW, Result, Shape, Stages, Tensor};
-use lensing_ops::{Options, Tensix};
+use lensing_graph::layers::upsample_nearest;
+use lensing_graph::{AttentionOptions, Axis, Backend, Constant, Graph, Grid, NO_ROW, Result, Shape, Stages, Tensor};
+use lensing_ops::{Options, Precision, Tensix};
 
-use crate::harness::{BF16, Bench, open_device, random_sizes};
+use crate::harness::{BF16, Bench, Case, launches, open_device, random_sizes};
 
 #[test]
 fn gathered_rows() {
@@ -19,6 +20,29 @@ fn gathered_rows() {
                 case.g.gather_rows(x, chosen)
             });
         }
+    }
+}
+
+#[test]
+fn many_single_rows_are_selected_by_products() {
+    type Move = fn(&mut Case) -> Result<Tensor>;
+    let moves: [(&str, Move); 3] = [
+        ("repeated pixels", |case| {
+            let x = case.input(37 * 24, 300);
+            upsample_nearest(&mut case.g, x, Grid { height: 37, width: 24 }, Grid { height: 74, width: 48 })
+        }),
+        ("squares of pixels", |case| {
+            let x = case.input(23 * 40, 4 * 64);
+            case.g.permute(x, &[23, 40, 2, 2, 64], &[0, 2, 1, 3, 4], Shape::new(4 * 23 * 40, 64))
+        }),
+        ("zeros between rows", |case| {
+            let x = case.input(1801, 5);
+            case.g.gather_rows(x, (0..1801).flat_map(|row| [row, NO_ROW]).collect::<Vec<_>>())
+        }),
+    ];
+    for (name, build) in moves {
+        assert_eq!(launches(Precision::Exact, build)[0].kernel, "select", "{name}");
+        Bench::new().check(name, 0.0, build);
     }
 }
 

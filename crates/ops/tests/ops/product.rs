@@ -1,9 +1,9 @@
 use std::f32::consts::SQRT_2;
 
-use lensing_graph::{Axis, Conv, Grid, Result, Tensor};
+use lensing_graph::{AttentionOptions, Axis, Conv, Grid, Result, Tensor};
 use lensing_ops::Precision;
 
-use crate::harness::{Bench, Case, random_sizes};
+use crate::harness::{Bench, Case, launches, random_sizes};
 
 /// Seven-bit activations, bf16 weights and a bf16 result.
 const EXACT: f32 = 5.5e-3;
@@ -76,6 +76,37 @@ fn a_wide_hidden_layer_is_stored_in_bfp8_when_fast() {
         let (hidden, weights) = (case.g.gelu(hidden)?, case.g.constant(&weights));
         case.g.linear(hidden, weights, None)
     });
+}
+
+#[test]
+fn a_large_input_is_uploaded_in_bfp8_when_fast() {
+    let mut bench = Bench::new();
+    bench.precision = Precision::Fast;
+    bench.check("ragged", FAST, |case| linear(case, [1800, 588, 40]));
+}
+
+#[test]
+fn queries_keys_and_values_share_a_launch() {
+    let mut bench = Bench::new();
+    for (precision, tolerance) in [(Precision::Exact, EXACT), (Precision::Fast, FAST)] {
+        bench.precision = precision;
+        for [rows, depth, windows] in [[70, 40, 1], [1792, 600, 56]] {
+            let attend = |case: &mut Case| {
+                let (x, table) = (case.input(rows, depth), case.constant(rows, 64));
+                let table = case.g.affine(table, 0.25, 0.0)?;
+                let mut project = || {
+                    let (weights, bias) = (case.weights(192, depth), case.constant(1, 192));
+                    let weights = case.g.constant(&weights);
+                    case.g.linear(x, weights, Some(bias))
+                };
+                let (q, k, v) = (project()?, project()?, project()?);
+                let (q, k) = (case.g.rope(q, table)?, case.g.rope(k, table)?);
+                case.g.attention(q, k, v, AttentionOptions::heads(3).windows(windows))
+            };
+            assert!(launches(precision, attend).iter().any(|op| op.detail.starts_with("3 products")));
+            bench.check((rows, depth), tolerance, attend);
+        }
+    }
 }
 
 #[test]
@@ -158,6 +189,11 @@ fn convolutions() {
         [12, 12, 40, 8, 1, 1, 0],
         [14, 21, 3, 48, 7, 7, 0],
         [70, 70, 32, 32, 3, 2, 1],
+        // Bands: with rows of pixels that end within a tile and that do not, in several slices, and with a wide border.
+        [5, 16, 33, 20, 3, 1, 1],
+        [61, 64, 100, 40, 3, 1, 1],
+        [99, 72, 40, 160, 3, 1, 1],
+        [9, 40, 70, 32, 5, 1, 2],
     ];
     let random = random_sizes(3, 4, [20, 20, 70, 70, 3, 2, 2])
         .into_iter()

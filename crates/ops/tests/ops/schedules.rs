@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use lensing_blackhole::grid::Grid;
 use lensing_emulator::chip;
-use lensing_graph::{AttentionOptions, Backend, Constant, Graph, Input, Outputs, Result, Shape, Stages};
+use lensing_graph::{AttentionOptions, Backend, Constant, Conv, Graph, Input, Outputs, Result, Shape, Stages};
 use lensing_ops::{Options, Precision, Tensix};
 use lensing_runtime::probes::{pattern, relay, relayed};
 use lensing_runtime::{CommandBuffer, Device};
@@ -68,6 +68,25 @@ fn thin_graph() -> Result<Graph> {
     Ok(g)
 }
 
+/// An image that is enlarged, convolved and normalised, and three products in one launch.
+fn image_graph() -> Result<Graph> {
+    let mut g = Graph::new();
+    let constant =
+        |seed, rows, cols| Constant::new("constant", Shape::new(rows, cols), noise(seed, Shape::new(rows, cols)));
+    let (x, gain) = (g.input(TOKENS), g.constant(&constant(1, 1, 32)));
+    let [q, k, v] = [2, 3, 4].map(|seed| {
+        let weights = g.constant(&constant(seed, 64, TOKENS.cols));
+        g.linear(x, weights, None)
+    });
+    let x = g.attention(q?, k?, v?, AttentionOptions::heads(1))?;
+    let conv = Conv { grid: lensing_graph::Grid { height: 48, width: 72 }, kernel: 3, stride: 1, padding: 1 };
+    let enlarged = g.gather_rows(x, (0..conv.grid.cells() as u32).map(|at| at / 16).collect::<Arc<_>>())?;
+    let mixed = g.conv(enlarged, &constant(5, 32, 9 * 64), None, conv)?;
+    let normal = g.group_norm(mixed, gain, gain, 4, 1e-5)?;
+    g.output("normal", normal);
+    Ok(g)
+}
+
 /// The results, and the cycle of the last reading of a wall clock.
 fn run(graph: &Graph, precision: Precision, chip: chip::Options) -> (Outputs, u64) {
     let (driver, log) = lensing_emulator::open_logged("emulator", chip);
@@ -84,7 +103,7 @@ fn run(graph: &Graph, precision: Precision, chip: chip::Options) -> (Outputs, u6
 
 fn assert_same_bits(grid: Grid, schedules: impl Iterator<Item = u64> + Clone) {
     schedules.clone().for_each(|schedule| assert_relays(grid, schedule));
-    let graphs = [graph(true).unwrap(), thin_graph().unwrap()];
+    let graphs = [graph(true).unwrap(), thin_graph().unwrap(), image_graph().unwrap()];
     for (graph, precision) in graphs.iter().flat_map(|graph| [(graph, Precision::Exact), (graph, Precision::Fast)]) {
         let run = |schedule| run(graph, precision, chip::Options { grid, schedule, ..chip::Options::default() });
         let (expected, cycles) = run(0);
@@ -110,7 +129,8 @@ fn assert_relays(grid: Grid, schedule: u64) {
 #[test]
 fn the_graphs_have_every_kernel_that_a_graph_of_ours_can() {
     let backend = Tensix::new(crate::harness::open_device(), Options::default());
-    let plans = [graph(true), thin_graph()].map(|g| backend.capture(&g.unwrap(), Stages::Skip).unwrap().plan());
+    let plans =
+        [graph(true), thin_graph(), image_graph()].map(|g| backend.capture(&g.unwrap(), Stages::Skip).unwrap().plan());
     let names = lensing_abi::kernels::KERNELS.iter().map(|kernel| kernel.name);
     let mut missing: Vec<_> =
         names.filter(|name| plans.iter().flat_map(|plan| &plan.ops).all(|op| op.kernel != *name)).collect();

@@ -1,0 +1,111 @@
+#include "band.h"
+
+#include "rows.h"
+#include "unpack.h"
+
+#if CORE_MOVES_DATA
+
+void read_band(const matmul_band_t *band, const tensor_t *image, block_t tiles, uint32_t local) {
+    const uint32_t width = band->width, height = band->height, strip_bytes = band->strip_bytes;
+    const uint32_t border = band->kernel / 2, pitch = width + 2 * border;
+    const uint32_t first = tiles.rows.first * TILE_SIDE, last = first + tiles.rows.count * TILE_SIDE - 1;
+    const band_cursor_t start = band_start(band, tiles.rows.first);
+    // These count from the corner of the border.
+    uint32_t y = first / width, x = start.x;
+    uint32_t left = last - first + 1 + 2 * border * (last / width - y + pitch + 1);
+    local += start.offset * PIXEL_BYTES;
+    while (left) {
+        const bool row_is_inside = y - border < height;
+        uint32_t run;
+        if (row_is_inside && x - border < width) {
+            const uint32_t pixel = (y - border) * width + x - border, within = pixel % TILE_SIDE;
+            run = min(left, min(TILE_SIDE - within, width + border - x));
+            move_rows(READER, image, page_of(image, pixel / TILE_SIDE, tiles.cols.first), tiles.cols.count,
+                      within * PIXEL_BYTES, run * PIXEL_BYTES, local, strip_bytes);
+        } else {
+            run = min(min(left, ZEROS_BYTES / PIXEL_BYTES), (row_is_inside && x < border ? border : pitch) - x);
+            move_pieces(READER, (pieces_t){run * PIXEL_BYTES, 0, strip_bytes}, STRIPS * tiles.cols.count,
+                        tile_nodes[self.index], ZEROS, local);
+        }
+        left -= run, x += run, local += run * PIXEL_BYTES;
+        if (x == pitch) x = 0, y++;
+    }
+}
+
+#elif CORE_T0
+
+// The unpacker's counters choose the pixels, the strip and the rows of SrcB, so that its address seldom changes.
+INLINE uint32_t pixels_word(uint32_t first, uint32_t end) {
+    return TT_SETADCXX(COUNTERS_UNPACKER1, end * STRIP_COLS - 1, first * STRIP_COLS);
+}
+
+enum { INPUT_Z = 1, OUTPUT_Z = 4 };
+
+INLINE uint32_t row_word(uint32_t row, uint32_t counters) {
+    return TT_SETADCZW(COUNTERS_UNPACKER1, 0, row / BAND_STEP, 0, 0, counters);
+}
+
+// Where a row of the image ends among a tile's pixels, each strip comes in two pieces: a head and a tail.
+typedef struct {
+    uint32_t head_pixels, tail_pixels, tail_rows[STRIPS], second_strip;
+} words_t;
+
+// `shift` turns the words for pixels into those for a tap further right.
+INLINE void unpack_strip(uint32_t strip, uint32_t shift, bool has_tail, const words_t *words) {
+    if (strip) tensix(words->second_strip);
+    tensix(row_word(strip * STRIP_ROWS, strip ? OUTPUT_Z : INPUT_Z | OUTPUT_Z));
+    if (has_tail || !strip) tensix(words->head_pixels + shift);
+    if (has_tail) {
+        unpack_tile(SRCB, false);
+        tensix(words->tail_pixels + shift);
+        tensix(words->tail_rows[strip]);
+    }
+    unpack_tile(SRCB, strip == STRIPS - 1);
+}
+
+// The next left tile's strips go between the last right tiles, so that neither holds those up.
+INLINE void unpack_taps(const matmul_band_t *band, uint32_t address, const product_t *product, bool has_tail,
+                        const words_t *words) {
+    const uint32_t kernel = band->kernel, count = product->count, start = (DST_SLOTS - count) * UNPACK_LENGTH;
+    const uint32_t row_bytes = (band->width + kernel - 1) * PIXEL_BYTES;
+    const uint32_t next_tile = STRIPS * band->strip_bytes - kernel * row_bytes;
+    const uint32_t step = pixels_word(1, 2) - pixels_word(0, 1), past_last = kernel * step;
+    const uint32_t early = count > 2 ? TT_REPLAY(start, (count - 2) * UNPACK_LENGTH, 0, 0) : TT_NOP();
+    const uint32_t late = count > 1 ? TT_REPLAY((DST_SLOTS - 2) * UNPACK_LENGTH, UNPACK_LENGTH, 0, 0) : TT_NOP();
+    aim(SRCB, address);
+    unpack_strip(0, 0, has_tail, words);
+    unpack_strip(1, 0, has_tail, words);
+    for (uint32_t left = product->depth, shift = 0, down = kernel; --left;) {
+        tensix(early);
+        if ((shift += step) == past_last) {
+            shift = 0, address += row_bytes;
+            if (!--down) down = kernel, address += next_tile;
+            aim(SRCB, address);
+        }
+        unpack_strip(0, shift, has_tail, words);
+        tensix(late);
+        unpack_strip(1, shift, has_tail, words);
+        replay((DST_SLOTS - 1) * UNPACK_LENGTH, UNPACK_LENGTH);
+    }
+    replay(start, count * UNPACK_LENGTH);
+}
+
+void unpack_band(const matmul_band_t *band, uint32_t address, band_cursor_t cursor, tiles_t right,
+                 const product_t *product) {
+    enum { INPUT_CHANNEL = 0, DIMENSION_Z = 2 };
+    const uint32_t head = min(band->width - cursor.x, TILE_SIDE), gap = band->kernel - 1;
+    const words_t words = {
+        pixels_word(0, head),
+        pixels_word(head + gap, TILE_SIDE + gap),
+        {row_word(head, OUTPUT_Z), row_word(STRIP_ROWS + head, OUTPUT_Z)},
+        TT_SETADC(COUNTERS_UNPACKER1, INPUT_CHANNEL, DIMENSION_Z, band->strip_bytes / BF16_TILE_BYTES),
+    };
+    address += cursor.offset * PIXEL_BYTES;
+    prepare_product(TILE_FORMAT_BF16, right, product);
+    head < TILE_SIDE ? unpack_taps(band, address, product, true, &words)
+                     : unpack_taps(band, address, product, false, &words);
+    tensix(pixels_word(0, STRIPS * TILE_SIDE));
+    tensix(row_word(0, INPUT_Z | OUTPUT_Z));
+}
+
+#endif
