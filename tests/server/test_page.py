@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 import zipfile
@@ -249,6 +250,15 @@ def test_a_video_is_segmented_and_a_stop_or_a_failure_keeps_its_frames(page: Pag
     page.get_by_role("button", name="Segment").click()
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     assert len(saved_lines(page)) == 2
+
+
+def test_a_truncated_video_keeps_the_frames_before_the_break(page: Page, both: Server, tmp_path: Path) -> None:
+    clip = video_of([CASES / "a.png"] * 12, tmp_path / "clip.webm", "-g", "1")
+    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
+    choose_task(page, both.port, "point", "tree")
+    page.locator("#file").set_input_files(clip)
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("truncated|damaged"))
+    assert 0 < len(saved_lines(page)) < 9
 
 
 def test_a_video_that_the_browser_cannot_play_is_explained(page: Page, tmp_path: Path) -> None:

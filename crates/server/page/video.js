@@ -4,6 +4,8 @@ import { $ } from "./elements.js";
 
 /** Seconds. A frame whose time was rounded up still counts as the one at that time. */
 const ROUNDING = 0.001;
+/** Seconds for which a video may show its last picture. */
+const LONGEST_LAST_FRAME = 0.5;
 
 export const isVideo = (file) => /^(video|audio)\//.test(file.type) || /\.(mp4|m4v|mov|mkv|webm|avi|m?ts)$/i.test(file.name);
 
@@ -48,6 +50,10 @@ export async function* frames(address, { fps, total }) {
     await load(video, address);
     const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight);
     const grab = async (seconds) => {
+      // Past the end of a truncated file, a browser may keep the last picture and report nothing.
+      if (video.ended && seconds > 0 && video.duration - video.currentTime > LONGEST_LAST_FRAME) {
+        throw new Error(`The pictures end by ${video.currentTime.toFixed(2)} s of ${video.duration.toFixed(2)}; the video may be truncated.`);
+      }
       await seek(video, seconds);
       canvas.getContext("2d", { alpha: false }).drawImage(video, 0, 0, canvas.width, canvas.height);
       return { seconds, image: await canvas.convertToBlob() };
