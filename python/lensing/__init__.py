@@ -10,6 +10,7 @@ import typing
 
 from . import _native
 from ._images import ImageLike
+from ._locator import Location, Locator
 from ._models import Classifier, Detector, Embedder, Sam3
 from ._native import DeviceError, Error, ModelError
 from ._results import Classification, Detection, Embedding, Results, Segmentation
@@ -26,6 +27,8 @@ __all__ = [
     "Embedding",
     "Error",
     "ImageLike",
+    "Location",
+    "Locator",
     "ModelError",
     "Results",
     "Sam3",

@@ -29,7 +29,7 @@ def load(image: ImageLike, ignore_exif: bool) -> _native.Image:
     if isinstance(image, bytes | bytearray | memoryview):
         return _native.Image.decode(bytes(image), ignore_exif)
     if isinstance(image, PilImage):
-        return _from_array(_pixels(image, ignore_exif))
+        return _from_pil(image, ignore_exif)
     if hasattr(image, "__array__"):
         return _from_array(np.asarray(image))
     raise TypeError(f"an image is a path, bytes, a PIL image or an HxWx3 uint8 array, not {type(image).__name__}")
@@ -42,11 +42,18 @@ def _open(path: str, ignore_exif: bool) -> _native.Image:
         raise type(error)(f"cannot read the image {path}: {error}") from None
 
 
-def _pixels(image: Any, ignore_exif: bool) -> NDArray[Any]:
+def _from_pil(image: Any, ignore_exif: bool) -> _native.Image:
     from PIL import ImageOps
 
     if not ignore_exif:
         image = ImageOps.exif_transpose(image)
+    pixels = _from_array(_colours(image))
+    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+        return pixels.with_alpha(image.convert("RGBA").getchannel("A").tobytes())
+    return pixels
+
+
+def _colours(image: Any) -> NDArray[Any]:
     if image.getbands() not in [("I",), ("F",)]:
         return np.asarray(image.convert("RGB"))
     # Pillow's conversion would clip these to white.

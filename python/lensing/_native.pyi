@@ -13,6 +13,7 @@ __all__ = [
     "Embedder",
     "Error",
     "Image",
+    "Locator",
     "ModelError",
     "Sam3",
     "run",
@@ -48,6 +49,32 @@ class Features(TypedDict):
     patches: bytes
     grid: tuple[int, int]
 
+@type_check_only
+class Asked(TypedDict):
+    task: str
+    queries: list[str]
+    mode: str
+    temperature: float
+    top_p: float
+    repetition_penalty: float
+    max_new_tokens: int
+    seed: int | None
+
+@type_check_only
+class Located(TypedDict):
+    boxes: list[tuple[str, list[float]]]
+    points: list[tuple[str, list[float]]]
+    text: str
+    output_ids: list[int]
+    forward_passes: int
+    fallbacks: int
+    malformed_boxes: int
+    truncated: bool
+    seed: int
+    warnings: list[str]
+    image: Image
+    drawn: list[tuple[str, int, _Box, None]]
+
 @final
 class Device:
     def __new__(cls, name: str, precision: str) -> Self: ...
@@ -61,6 +88,7 @@ class Image:
     def open(path: _Path, ignore_exif: bool) -> Image: ...
     @staticmethod
     def decode(file: bytes, ignore_exif: bool) -> Image: ...
+    def with_alpha(self, alpha: bytes) -> Image: ...
     @property
     def shape(self) -> tuple[int, int]: ...
     def rgb(self) -> bytearray: ...
@@ -81,6 +109,12 @@ class Sam3:
         threshold: float,
         most: int,
     ) -> list[Answer]: ...
+
+@final
+class Locator:
+    DEFAULT_MODEL: ClassVar[str]
+    def __new__(cls, model: _Path, device: Device) -> Self: ...
+    def locate(self, image: Image, asked: Asked) -> Located: ...
 
 @final
 class Detector:

@@ -1,6 +1,7 @@
 //! What the tests share: where their data is, and how results are held against those of Meta's code.
 
 pub mod answers;
+pub mod locate;
 pub mod rows;
 pub mod stages;
 

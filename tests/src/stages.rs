@@ -36,7 +36,7 @@ impl Golden {
     /// Reads a file from `tools/goldens.py`.
     pub fn open(path: &Path) -> Self {
         let bytes = std::fs::read(path).unwrap();
-        let about = SafeTensors::read_metadata(&bytes).unwrap().1.metadata().clone().unwrap();
+        let about = SafeTensors::read_metadata(&bytes).unwrap().1.metadata().clone().unwrap_or_default();
         Self { path: path.into(), bytes, about }
     }
 

@@ -6,6 +6,7 @@ mod devices;
 mod endurance;
 mod images;
 mod layers;
+mod locate;
 mod parsers;
 mod profile;
 mod prompts;

@@ -11,6 +11,7 @@ from typing import Any
 
 VIT_B = ("--model", "google/vit-base-patch16-224", "--batch", "10")
 SAM3 = ("--model", "synthetic")
+LOCATE = ("--model", "synthetic-locate")
 
 
 def profile(lensing: str, mhz: str, precision: str, *flags: str) -> Any:
@@ -24,6 +25,7 @@ def profile(lensing: str, mhz: str, precision: str, *flags: str) -> Any:
 def figures(lensing: str, mhz: str) -> dict[str, str]:
     exact, fast = (profile(lensing, mhz, precision, *SAM3) for precision in ("exact", "fast"))
     linears = exact["captures"][0]["linears_share_of_hifi2_peak"]
+    locate = profile(lensing, mhz, "fast", *LOCATE)
     return {
         "SAM 3, image and one prompt, `exact`": f"{exact['image_ms'] + exact['prompt_ms']:.1f} ms",
         "SAM 3, image and one prompt, `fast`": f"{fast['image_ms'] + fast['prompt_ms']:.1f} ms",
@@ -32,6 +34,9 @@ def figures(lensing: str, mhz: str) -> dict[str, str]:
         "The text encoder, once for each new phrase": f"{fast['text_ms']:.2f} ms",
         "The ViT's linears with their epilogues, share of the HiFi2 peak, `exact`": f"{linears:.0%}",
         "ViT-B at batch 10, `fast`": f"{profile(lensing, mhz, 'fast', *VIT_B)['images_per_second']:,.0f} images/s",
+        "LocateAnything, `fast`: the prefill with the vision tower": f"{locate['prefill_ms']:.1f} ms",
+        "A pass": f"{locate['pass_ms']:.2f} ms",
+        "The prefill and ten passes": f"{locate['prefill_ms'] + 10 * locate['pass_ms']:.0f} ms",
     }
 
 

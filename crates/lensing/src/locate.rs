@@ -162,6 +162,12 @@ pub fn overlay(image: &Image, answer: &Answer) -> Image {
 /// [`overlay`] for a video's frame: the `labels` of earlier frames keep their colours, and new ones join them.
 #[doc(hidden)]
 pub fn overlay_after(image: &Image, answer: &Answer, labels: &mut Vec<String>) -> Image {
+    lensing_imaging::overlay(&image.over_white(), &annotations(image, answer, labels))
+}
+
+/// What [`overlay_after`] draws. A point is a small square.
+#[doc(hidden)]
+pub fn annotations(image: &Image, answer: &Answer, labels: &mut Vec<String>) -> Vec<Annotation<'static>> {
     let reach = (image.width().max(image.height()) as f32 / 250.0).max(2.0);
     let boxes = answer.boxes.iter().map(|found| (&found.label, found.box_xyxy));
     let squares = answer
@@ -175,7 +181,7 @@ pub fn overlay_after(image: &Image, answer: &Answer, labels: &mut Vec<String>) -
         });
         Annotation { label: format!("{:.32}", label.trim()), group, box_xyxy, mask: None }
     });
-    lensing_imaging::overlay(&image.over_white(), &annotations.collect::<Vec<_>>())
+    annotations.collect()
 }
 
 /// An answer as JSON, for the command and the server. Scripts read it, so a field is never renamed or removed.

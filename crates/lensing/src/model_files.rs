@@ -64,7 +64,8 @@ pub fn repository(model: &Path) -> Result<Repository> {
     let id = model.to_str().filter(|_| !has_weights_extension(model));
     let revision = if id == Some(Sam3::DEFAULT_MODEL) { SAM3_REVISION } else { "main" };
     id.and_then(|id| Repository::parse(id, revision)).ok_or_else(|| {
-        let remedy = "give a folder, a weights file or a Hub id such as facebook/sam3, or for SAM 3 mini or synthetic";
+        let remedy = "give a folder, a weights file or a Hub id such as facebook/sam3, or for SAM 3 mini or synthetic, \
+                      or for LocateAnything synthetic-locate";
         Error::new(ErrorKind::Model, format!("there is no model {model:?}; {remedy}"))
     })
 }

@@ -123,3 +123,42 @@ impl Answer {
         cut.into_iter().chain(skipped).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::synthetic::added_tokens;
+    use crate::testing::*;
+
+    fn tokenizer() -> Tokenizer {
+        Tokenizer::of_bytes(added_tokens(&IDS))
+    }
+
+    fn read(parts: &[&[u32]]) -> Answer {
+        Answer::read(&parts.concat(), &IDS, &tokenizer(), [2000, 500])
+    }
+
+    #[test]
+    fn things_take_the_latest_label_and_the_pixels_of_the_image() {
+        let [first, second] = ["Café", "车"].map(|text| tokenizer().encode(text).unwrap());
+        let (point, flipped) = ([BOX, at(0), at(1000), BOX_END], [BOX, at(300), at(400), at(100), at(200), BOX_END]);
+        let answer = read(&[&WHOLE, &[REF], &first, &[REF_END], &point, &flipped, &[REF], &second, &WHOLE, &[END]]);
+        let boxes =
+            ["", "Café", "车"].map(|label| LocatedBox { label: label.into(), box_xyxy: [200.0, 100.0, 600.0, 200.0] });
+        assert_eq!(answer.boxes, boxes);
+        assert_eq!(answer.points, [LocatedPoint { label: "Café".into(), xy: [0.0, 500.0] }]);
+        assert!(answer.text.contains("<ref>Café</ref><box><0><1000></box>") && answer.warnings().is_empty());
+    }
+
+    #[test]
+    fn a_malformed_box_is_counted_and_costs_no_other() {
+        let x = at(1);
+        let malformed: [&[u32]; 6] =
+            [&[], &[BOX_END], &[x, x, x, BOX_END], &[x, x, x, x, x, BOX_END], &[x, WORD, BOX_END], &[x, x, x, x]];
+        for inside in malformed {
+            let answer = read(&[&[BOX], inside, &WHOLE, &[BOX, NONE, BOX_END, BOX], inside]);
+            assert_eq!((answer.boxes.len(), answer.points.len(), answer.malformed_boxes), (1, 0, 2), "{inside:?}");
+            assert_eq!(answer.warnings(), ["2 malformed boxes were skipped"]);
+        }
+    }
+}

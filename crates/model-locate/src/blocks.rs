@@ -83,3 +83,88 @@ pub fn after_token(id: u32, ids: &Ids, mode: Mode) -> Next {
         _ => Next::End,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    const SAMPLES: Block = [WORD; BLOCK];
+
+    /// What is chosen from rows that are sure of `block`, but for one that has these tokens.
+    fn chosen(block: Block, row: usize, tokens: &[(u32, f32)], mode: Mode) -> Block {
+        let mut rows = block.map(|id| Distribution::normalised(vec![(id, 1.0)]));
+        rows[row] = Distribution::normalised(tokens.into());
+        choose(&rows, SAMPLES, &IDS, mode)
+    }
+
+    #[test]
+    fn an_empty_box_needs_each_of_its_rows() {
+        let empty = [BOX, NONE, BOX_END, NULL, NULL, NULL];
+        for (row, least) in [0.7, 0.2, 0.2, 0.1, 0.1].into_iter().enumerate() {
+            let with = |p: f32| chosen(empty, row, &[(WORD, 1.0 - p), (empty[row], p)], Mode::Hybrid);
+            assert_eq!([with(least + 0.01), with(least - 0.01)], [empty, SAMPLES], "row {row}");
+        }
+    }
+
+    #[test]
+    fn a_box_needs_an_end_and_a_coordinate_in_each_top_four_but_no_start() {
+        let choose = |row, tokens: &[(u32, f32)]| chosen(WHOLE, row, tokens, Mode::Hybrid);
+        assert_eq!(choose(0, &[(WORD, 1.0)]), WHOLE);
+        assert_eq!(choose(5, &[(WORD, 79.0), (BOX_END, 7.0), (NULL, 7.0), (END, 7.0)]), WHOLE);
+        assert_eq!(choose(5, &[(WORD, 81.0), (BOX_END, 7.0), (NULL, 6.0), (END, 6.0)]), SAMPLES);
+        assert_eq!(choose(2, &[(WORD, 4.0), (NULL, 3.0), (REF, 2.0), (WHOLE[2], 1.0)]), WHOLE);
+        assert_eq!(choose(2, &[(WORD, 5.0), (NULL, 4.0), (REF, 3.0), (END, 2.0), (WHOLE[2], 1.0)]), SAMPLES);
+    }
+
+    #[test]
+    fn only_hybrid_mode_doubts_a_coordinate_that_is_both_unsure_and_widely_split() {
+        let second =
+            |p: f32, spread: u32, mode| chosen(WHOLE, 2, &[(at(200), p), (at(200 + spread), 1.0 - p)], mode)[2];
+        assert_eq!(second(0.89, 61, Mode::Hybrid), DOUBTFUL);
+        assert_eq!([second(0.91, 61, Mode::Hybrid), second(0.89, 60, Mode::Hybrid)], [at(200); 2]);
+        assert_eq!(second(0.89, 61, Mode::Fast), at(200));
+    }
+
+    #[test]
+    fn a_label_takes_the_best_word_in_each_top_five() {
+        let label = [REF, NONE, WORD, REF_END, NULL, NULL];
+        let choose = |row, tokens: &[(u32, f32)]| chosen(label, row, tokens, Mode::Hybrid);
+        assert_eq!([0.61, 0.59].map(|p| choose(0, &[(REF, p), (WORD, 1.0 - p)])), [label, SAMPLES]);
+        let behind = |count| (0..count).map(|value| (at(value), 2.0)).chain([(NONE, 1.0)]).collect::<Vec<_>>();
+        assert_eq!([choose(1, &behind(4)), choose(1, &behind(5))], [label, SAMPLES]);
+    }
+
+    #[test]
+    fn a_block_is_cut_to_its_pattern() {
+        let (x, y) = (at(1), at(2));
+        let either_mode: [(Block, &[u32], Next); 8] = [
+            ([NULL, WORD, WORD, WORD, WORD, WORD], &[END], Next::End),
+            ([END, WORD, WORD, WORD, WORD, WORD], &[END], Next::End),
+            ([BOX, NONE, x, y, x, y], &[BOX, NONE, BOX_END], Next::Block),
+            (WHOLE, &WHOLE, Next::Block),
+            ([BOX, x, y, BOX_END, x, y], &[BOX, x, y, BOX_END], Next::Block),
+            ([REF, WORD, REF_END, REF_END, NULL, WORD], &[REF, WORD, REF_END], Next::Block),
+            ([WORD, END, NULL, NULL, NULL, NULL], &[WORD, END], Next::Block),
+            ([WORD; BLOCK], &[WORD; BLOCK], Next::Block),
+        ];
+        for (block, tokens, next) in either_mode {
+            for mode in [Mode::Fast, Mode::Hybrid] {
+                assert_eq!(accept(block, &IDS, mode), (tokens.into(), next), "{block:?}");
+            }
+        }
+        let broken =
+            [([BOX, WORD, x, y, x, BOX_END], 1), ([BOX, x, y, x, BOX_END, NULL], 4), ([BOX, x, y, x, y, x], 5)];
+        for (block, kept) in broken {
+            assert_eq!(accept(block, &IDS, Mode::Fast), (block.into(), Next::Block));
+            assert_eq!(accept(block, &IDS, Mode::Hybrid), (block[..kept].into(), Next::Token));
+        }
+    }
+
+    #[test]
+    fn single_tokens_go_on_to_the_end_of_the_box_or_of_the_answer() {
+        let after = |mode| [at(5), NONE, BOX_END, WORD, END].map(|id| after_token(id, &IDS, mode));
+        assert_eq!(after(Mode::Hybrid), [Next::Token, Next::Token, Next::Block, Next::End, Next::End]);
+        assert_eq!(after(Mode::Slow), [Next::Token, Next::Token, Next::Token, Next::Token, Next::End]);
+    }
+}

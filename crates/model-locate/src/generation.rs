@@ -115,3 +115,60 @@ impl<'a> Generation<'a> {
         self.seen.dedup();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use lensing_graph::Shape;
+
+    use super::*;
+    use crate::testing::*;
+
+    /// The answer after a prompt of two words, and whether it was cut, if every pass gives these logits.
+    fn generate(question: Question, longest_sequence: usize, rows: &[&[(u32, f32)]]) -> (Vec<u32>, bool) {
+        let vocabulary = *IDS.coordinates.end() as usize + 1;
+        let mut values = vec![-100.0; rows.len() * vocabulary];
+        for (row, logits) in values.chunks_mut(vocabulary).zip(rows) {
+            logits.iter().for_each(|&(id, logit)| row[id as usize] = logit);
+        }
+        let (logits, ids) = (Matrix::new(Shape::new(rows.len(), vocabulary), values), IDS);
+        let mut generation = Generation::new(&[WORD, WORD], &question, &ids, longest_sequence).unwrap();
+        while !generation.is_over() {
+            generation.advance(&logits).unwrap();
+        }
+        (generation.output().into(), generation.was_cut())
+    }
+
+    fn slow() -> Question {
+        Question::detect_text().greedy().mode(Mode::Slow)
+    }
+
+    #[test]
+    fn samples_follow_the_probabilities_and_the_seed() {
+        let question = slow().temperature(1.0).max_new_tokens(4000);
+        let sample = |seed| generate(question.clone().seed(seed), 9999, &[&[(WORD, 3f32.ln()), (NONE, 0.0)]]).0;
+        let words = sample(1).iter().filter(|&&id| id == WORD).count();
+        // Four standard deviations.
+        assert!(words.abs_diff(3000) < 110, "{words}");
+        assert!(sample(1) == sample(1) && sample(1) != sample(2));
+    }
+
+    #[test]
+    fn the_penalty_falls_once_on_each_token_of_the_prompt_and_of_the_answer() {
+        let logits: &[(u32, f32)] = &[(WORD, 10.0), (NONE, 8.0), (REF, 6.0), (END, 4.5)];
+        let (output, _) = generate(slow().repetition_penalty(2.0).max_new_tokens(4), 99, &[logits]);
+        assert_eq!(output, [NONE, REF, WORD, WORD]);
+    }
+
+    #[test]
+    fn the_length_limit_is_tested_between_passes() {
+        let sure = WHOLE.map(|id| [(id, 0.0)]);
+        let boxes = |most, longest| {
+            let question = slow().mode(Mode::Hybrid).max_new_tokens(most);
+            let (output, was_cut) = generate(question, longest, &sure.each_ref().map(|row| &row[..]));
+            assert!(was_cut);
+            output.len()
+        };
+        assert_eq!([boxes(1, 99), boxes(12, 99), boxes(13, 99), boxes(99, 8), boxes(99, 9)], [6, 12, 18, 6, 12]);
+        assert_eq!(generate(slow().max_new_tokens(1), 99, &[&[(END, 0.0)]]), (vec![END], false));
+    }
+}

@@ -17,6 +17,8 @@ mod rows;
 mod runner;
 mod sampling;
 mod synthetic;
+#[cfg(test)]
+mod testing;
 mod tokenizer;
 mod typical;
 

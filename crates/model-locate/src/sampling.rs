@@ -77,3 +77,55 @@ fn greatest(logits: &[f32]) -> Option<[f32; MOST_CONSULTED]> {
     }
     logits.iter().fold(true, |finite, logit| finite & logit.is_finite()).then_some(greatest)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn greedy() -> Question {
+        Question::detect_text().greedy()
+    }
+
+    #[track_caller]
+    fn assert_gives(logits: &[f32], seen: &[u32], question: Question, wanted: &[(u32, f32)]) {
+        let Distribution(got) = Distribution::new(logits, seen, &question).unwrap();
+        let is_near = |(got, wanted): (&(u32, f32), &(u32, f32))| got.0 == wanted.0 && (got.1 - wanted.1).abs() < 1e-6;
+        assert!(got.len() == wanted.len() && got.iter().zip(wanted).all(is_near), "{got:?}");
+    }
+
+    #[test]
+    fn the_temperature_divides_the_logits_and_zero_leaves_them() {
+        let logits = [1.0f32, 3.0].map(f32::ln);
+        assert_gives(&logits, &[], greedy(), &[(1, 0.75), (0, 0.25)]);
+        assert_gives(&logits, &[], greedy().temperature(0.5), &[(1, 0.9), (0, 0.1)]);
+        assert_gives(&logits, &[], greedy().temperature(1e-40), &[(1, 1.0)]);
+    }
+
+    #[test]
+    fn the_penalty_lowers_seen_logits_of_either_sign() {
+        let logits = [16.0f32, 3.0, 0.5, 0.75].map(f32::ln);
+        let wanted = [(0, 0.5), (1, 0.375), (3, 0.09375), (2, 0.03125)];
+        assert_gives(&logits, &[0, 2], greedy().repetition_penalty(2.0), &wanted);
+    }
+
+    #[test]
+    fn top_p_keeps_the_token_that_crosses_it_and_follows_the_temperature() {
+        let logits = [0.1f32, 0.6, 0.3].map(f32::ln);
+        assert_gives(&logits, &[], greedy().top_p(0.7), &[(1, 2.0 / 3.0), (2, 1.0 / 3.0)]);
+        assert_gives(&logits, &[], greedy().top_p(0.01), &[(1, 1.0)]);
+        assert_gives(&logits, &[], greedy().top_p(0.7).temperature(0.5), &[(1, 1.0)]);
+    }
+
+    #[test]
+    fn the_five_likeliest_are_kept_however_unlikely() {
+        let row = Distribution::new(&[-60.0, 0.0, -40.0, -45.0, -50.0, -55.0], &[], &greedy()).unwrap();
+        assert_eq!(row.top(9).map(|(id, _)| id).collect::<Vec<_>>(), [1, 2, 3, 4, 5]);
+    }
+
+    #[test]
+    fn a_logit_that_is_no_number_gives_nothing() {
+        for bad in [f32::NAN, f32::INFINITY] {
+            assert_eq!(Distribution::new(&[0.0, bad], &[], &greedy()), None);
+        }
+    }
+}

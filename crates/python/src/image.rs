@@ -10,7 +10,7 @@ use pyo3::types::PyByteArray;
 use crate::calls::{raise, wait_for};
 
 /// A label, its group, its box, and its mask in COCO's compressed runs.
-type Drawn = (String, usize, [f32; 4], Option<String>);
+pub type Drawn = (String, usize, [f32; 4], Option<String>);
 
 /// An upright RGB image.
 #[pyclass(frozen, module = "lensing._native")]
@@ -43,6 +43,11 @@ impl Image {
     #[staticmethod]
     fn decode(py: Python<'_>, file: &[u8], ignore_exif: bool) -> PyResult<Self> {
         py.detach(|| lensing::Image::decode(file, exif(ignore_exif))).map(Self).map_err(raise)
+    }
+
+    /// With an opacity for each pixel.
+    fn with_alpha(&self, alpha: &[u8]) -> PyResult<Self> {
+        self.0.clone().with_alpha(alpha.into()).map(Self).map_err(raise)
     }
 
     /// Its height and width.

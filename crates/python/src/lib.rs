@@ -4,6 +4,7 @@
 
 mod calls;
 mod image;
+mod locator;
 mod sam3;
 mod vits;
 
@@ -37,6 +38,7 @@ mod _native {
         Device,
         calls::{DeviceError, Error, ModelError},
         image::Image,
+        locator::Locator,
         sam3::Sam3,
         vits::{Classifier, Detector, Embedder},
     };

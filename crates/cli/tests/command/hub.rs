@@ -1,8 +1,9 @@
-//! Fetching from the Hub, against a stand-in on loopback that serves mini as a gated model.
+//! Fetching from the Hub, against a stand-in on loopback that serves a folder as a gated model.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
@@ -11,27 +12,31 @@ use lensing_tests::mini_file;
 use crate::User;
 
 const REVISION: &str = "3c879f39826c281e95690f02c7821c4de09afae7";
-const TOKEN: &str = "granted";
+pub const TOKEN: &str = "granted";
 const DEFAULT_MODEL: [&str; 3] = ["street.png", "--prompt", "car"];
 
-/// A user whose Hub is the stand-in, and the paths that it is asked for.
 fn online_user() -> (User, Receiver<String>) {
+    user_of_hub(mini_file(""))
+}
+
+/// A user whose Hub is the stand-in with the files of `model`, and the paths that it is asked for.
+pub fn user_of_hub(model: PathBuf) -> (User, Receiver<String>) {
     let (listener, (log, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
     let mut user = User::new();
     user.set("HF_HUB_OFFLINE", "0");
     user.set("HF_ENDPOINT", format!("http://{}", listener.local_addr().unwrap()));
-    thread::spawn(move || listener.incoming().for_each(|stream| answer(stream.unwrap(), &log)));
+    thread::spawn(move || listener.incoming().for_each(|stream| answer(stream.unwrap(), &model, &log)));
     (user, requests)
 }
 
-fn answer(mut stream: TcpStream, log: &Sender<String>) {
+fn answer(mut stream: TcpStream, model: &Path, log: &Sender<String>) {
     let lines = BufReader::new(&stream).lines().map(Result::unwrap);
     let head: Vec<String> = lines.take_while(|line| !line.is_empty()).map(|line| line.to_lowercase()).collect();
     let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
     let path = head[0].split(' ').nth(1).unwrap();
     let _ = log.send(path.into());
     let name = path.rsplit('/').next().unwrap();
-    let (status, file) = match (header("authorization: bearer "), fs::read(mini_file(name))) {
+    let (status, file) = match (header("authorization: bearer "), fs::read(model.join(name))) {
         (None, _) => ("401 Unauthorized", Vec::new()),
         (Some(TOKEN), Ok(file)) if !path.starts_with("/some/nothing/") => ("200 OK", file),
         (Some(TOKEN), _) => ("404 Not Found", Vec::new()),
