@@ -118,7 +118,9 @@ def test_a_route_without_its_model_says_how_to_get_it(server: Server) -> None:
 
 
 def test_the_models_share_a_queue_and_a_client_that_leaves_stops_its_passes() -> None:
-    query = "/locate_raw?query=car&seed=1&max_new_tokens=400&" + "&".join(f"{name}={value}" for name, value in NOISE.items())
+    query = "/locate_raw?query=car&seed=1&max_new_tokens=400&" + "&".join(
+        f"{name}={value}" for name, value in NOISE.items()
+    )
     seen = [0]
 
     def health() -> dict[str, Any]:
