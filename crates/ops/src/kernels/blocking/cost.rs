@@ -30,8 +30,8 @@ const GATHER_REQUESTS: usize = 5;
 const SEARCH_CYCLES: usize = 220;
 const READ_LATENCY: usize = 500;
 const MULTICAST_LATENCY: usize = 300;
-/// How much of the weights' time on the NoC is lost to a team that pulls across their path.
-const CROSSING_PERCENT: usize = 40;
+/// How much of the weights' time on the NoC is lost to a team whose left operand crosses their path.
+const CROSSING_PERCENT: usize = 25;
 
 impl Problem {
     /// What each of `readers` gets while they read from, or write to, all tiles.
@@ -140,11 +140,11 @@ impl Problem {
         let right = read + multicast;
         let start = if pulls_far { right + burst + late_rows } else { right.max(burst + late_rows) };
         let (matrix, vector) = self.row_cycles(split, split.group, length, true, self.stepped == self.products);
-        // Every column reads its own weights, and the replies cross the rows along which teams pull.
+        // Every column reads its own weights, and the replies cross the rows along which teams pass the left operand.
         let weights =
             self.products * split.rows.parts * split.cols.parts * split.cols.length * self.depth * self.right_bytes;
-        let pulls = split.team > 1 && self.pulls_left(split);
-        let crossing = usize::from(pulls) * weights * split.grid_cols / DRAM_BYTES_PER_CYCLE * CROSSING_PERCENT / 100;
+        let crossing =
+            usize::from(split.team > 1) * weights * split.grid_cols / DRAM_BYTES_PER_CYCLE * CROSSING_PERCENT / 100;
         start
             + crossing
             + split.blocks() * block
