@@ -71,15 +71,21 @@ static void ring_other_heads(void) {
     for (uint32_t col = 1; col < self.cols; col++) noc_increment(tile_nodes[col], (uint32_t)&mailbox.doorbell);
 }
 
-// Starts a write to the host buffer, which does not cross a multiple of 4 GiB. An orphan sends nothing: the memory is
-// no longer ours.
-static void write_to_host(uint32_t offset, uint32_t local, uint32_t bytes) {
+// Aims the writer at the host buffer, which does not cross a multiple of 4 GiB, and returns its low address.
+static uint32_t begin_host_writes(void) {
+    noc_claim(WRITER);
+    INITIATOR(WRITER, NIU_RETURN_NODE) = identity_in_l1->host_node;
+    INITIATOR(WRITER, NIU_RETURN_HIGH) = identity_in_l1->host_address[1];
+    return identity_in_l1->host_address[0];
+}
+
+// An orphan sends nothing: the memory is no longer ours.
+static inline void write_to_host(uint32_t remote, uint32_t local, uint32_t bytes) {
     for (uint32_t done = 0; done < bytes; done += NIU_MAX_BYTES) {
         noc_claim(WRITER);
         if (mailbox.orphaned.value) break;
-        INITIATOR(WRITER, NIU_RETURN_HIGH) = identity_in_l1->host_address[1];
-        uint32_t remote = identity_in_l1->host_address[0] + offset + done;
-        noc_write_packet(identity_in_l1->host_node, remote, local + done, packet_bytes(bytes - done));
+        noc_send(WRITER, local + done, remote + done, packet_bytes(bytes - done));
+        noc_issued.writes++;
     }
 }
 
@@ -88,28 +94,32 @@ static void finish_host_writes(void) {
     INITIATOR(WRITER, NIU_RETURN_HIGH) = 0;
 }
 
-// A long write holds up the requests behind it. So half of a batch is sent in small writes between the requests for
+// A long write holds up the requests behind it. So most of a batch is sent in small writes between the requests for
 // the next, and the rest while those land.
-static void download(const job_t *job) {
-    enum { BATCH_BYTES = 2 * NIU_MAX_BYTES };
+static void download(const job_t job) {
+    enum { BATCH_BYTES = 4 * NIU_MAX_BYTES, COVER_BYTES = NIU_MAX_BYTES / 2 };
+    const uint32_t host = begin_host_writes() + HOST_DATA;
     uint32_t asked = 0, landed = 0, sent = 0;
     for (uint32_t bank = 0; bank < self.banks; bank++) {
-        for (uint32_t run = 0, remote = job->address; run < job->runs; run++, remote += job->stride) {
-            for (uint32_t done = 0; done < job->count; done += NIU_MAX_BYTES) {
-                const uint32_t bytes = packet_bytes(job->count - done), ready = landed - sent;
-                const uint32_t written = ready < bytes || run % 2 ? 0 : bytes;
-                noc_read_packet(bank_nodes[bank], remote + done, ARENA_START + asked, bytes);
-                write_to_host(HOST_DATA + sent, ARENA_START + sent, written);
-                asked += bytes, sent += written;
+        noc_claim(READER);
+        INITIATOR(READER, NIU_TARGET_NODE) = bank_nodes[bank];
+        for (uint32_t run = 0, remote = job.address; run < job.runs; run++, remote += job.stride) {
+            for (uint32_t done = 0; done < job.count; done += NIU_MAX_BYTES) {
+                const uint32_t bytes = packet_bytes(job.count - done);
+                noc_claim(READER);
+                noc_send(READER, remote + done, ARENA_START + asked, bytes);
+                noc_issued.reads++, asked += bytes;
+                if (sent + bytes + COVER_BYTES <= landed)
+                    write_to_host(host + sent, ARENA_START + sent, bytes), sent += bytes;
                 if (asked - landed < BATCH_BYTES) continue;
-                write_to_host(HOST_DATA + sent, ARENA_START + sent, landed - sent);
+                write_to_host(host + sent, ARENA_START + sent, landed - sent);
                 noc_wait_reads();
                 sent = landed, landed = asked;
             }
         }
     }
     noc_wait_reads();
-    write_to_host(HOST_DATA + sent, ARENA_START + sent, asked - sent);
+    write_to_host(host + sent, ARENA_START + sent, asked - sent);
     finish_host_writes();
 }
 
@@ -119,7 +129,7 @@ _Noreturn void lead_column(void) {
         idle_until(&mailbox.doorbell.value, jobs);
         job_t job = mailbox.job;
         if (job.kind == JOB_KIND_DOWNLOAD) {
-            download(&job);
+            download(job);
         } else {
             if (leader) ring_other_heads();
             replay(&job);
@@ -127,7 +137,7 @@ _Noreturn void lead_column(void) {
         if (leader) {
             uint32_t source = (uint32_t)&mailbox.completed;
             publish(source, jobs);
-            write_to_host(HOST_COMPLETION, source, sizeof jobs);
+            write_to_host(begin_host_writes() + HOST_COMPLETION, source, sizeof jobs);
             finish_host_writes();
         }
     }
