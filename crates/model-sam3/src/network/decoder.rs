@@ -21,25 +21,41 @@ pub struct Found {
     pub presence_logit: Tensor,
 }
 
-pub fn decode(g: &mut Graph, w: &Weights, config: &Config, image: Context, prompt: Context) -> Result<Found> {
-    let (count, width) = (config.decoder.num_queries, config.width());
+/// The tokens after a layer's self-attention, the embeddings of their boxes, and their biases by row and by column.
+pub type Begun = [Tensor; 4];
+
+pub fn begun_shapes(config: &Config) -> [Shape; 4] {
+    let (width, biases) = (config.width(), config.decoder.num_attention_heads * config.vit().side());
+    [width, width, biases, biases].map(|cols| Shape::new(config.decoder.num_queries + 1, cols))
+}
+
+/// The first layer as far as neither image nor prompt matters.
+pub fn begin(g: &mut Graph, w: &Weights, config: &Config) -> Result<Begun> {
     g.scope(w.path(), |g| {
-        let mut queries = layers::parameter(g, w, "query_embed.weight", &[count, width])?;
-        let presence = layers::parameter(g, w, "presence_token.weight", &[1, width])?;
-        let mut tokens = g.concat(Axis::Rows, queries, presence)?;
-        let mut boxes = g.with_accuracy(Accuracy::Fp32, |g| {
-            let logits = layers::parameter(g, w, "reference_points.weight", &[count, 4])?;
-            g.unary(Unary::Sigmoid, logits)
-        })?;
-        for layer in 0..config.decoder.num_layers {
-            let places = embed_boxes(g, &w.at("ref_point_head"), boxes, width)?;
-            let distances = edge_distances(g, boxes, config.vit().side())?;
-            let bias = AttentionBias::RowAndColumn {
-                grid: config.grid(),
-                by_row: edge_bias(g, &w.at("box_rpb_embed_y"), config, distances, 0)?,
-                by_column: edge_bias(g, &w.at("box_rpb_embed_x"), config, distances, 1)?,
-            };
-            tokens = Layer { config, places, bias, image, prompt }.apply(g, &w.at("layers").at(layer), tokens)?;
+        let queries = layers::parameter(g, w, "query_embed.weight", &[config.decoder.num_queries, config.width()])?;
+        let presence = layers::parameter(g, w, "presence_token.weight", &[1, config.width()])?;
+        let tokens = g.concat(Axis::Rows, queries, presence)?;
+        let boxes = first_boxes(g, w, config)?;
+        Layer { w, config, index: 0 }.begin(g, tokens, boxes)
+    })
+}
+
+/// All that follows [`begin`].
+pub fn finish(
+    g: &mut Graph,
+    w: &Weights,
+    config: &Config,
+    first: Begun,
+    image: Context,
+    prompt: Context,
+) -> Result<Found> {
+    let count = config.decoder.num_queries;
+    g.scope(w.path(), |g| {
+        let (mut tokens, mut queries, mut boxes) = (first[0], first[0], first_boxes(g, w, config)?);
+        for index in 0..config.decoder.num_layers {
+            let layer = Layer { w, config, index };
+            let begun = if index == 0 { first } else { layer.begin(g, tokens, boxes)? };
+            tokens = layer.finish(g, begun, image, prompt)?;
             queries = g.slice_rows(tokens, 0, count)?;
             queries = norm(g, w, "output_layer_norm", queries)?;
             boxes = refine(g, &w.at("box_head"), queries, boxes)?;
@@ -50,38 +66,60 @@ pub fn decode(g: &mut Graph, w: &Weights, config: &Config, image: Context, promp
     })
 }
 
-/// What one layer sees besides its tokens.
+fn first_boxes(g: &mut Graph, w: &Weights, config: &Config) -> Result<Tensor> {
+    g.with_accuracy(Accuracy::Fp32, |g| {
+        let logits = layers::parameter(g, w, "reference_points.weight", &[config.decoder.num_queries, 4])?;
+        g.unary(Unary::Sigmoid, logits)
+    })
+}
+
+#[derive(Clone, Copy)]
 struct Layer<'a> {
+    /// Those of the whole decoder.
+    w: &'a Weights,
     config: &'a Config,
-    /// The embedding of each token's box.
-    places: Tensor,
-    /// Draws each token's attention to its box.
-    bias: AttentionBias,
-    image: Context,
-    prompt: Context,
+    index: usize,
 }
 
 impl Layer<'_> {
-    fn apply(&self, g: &mut Graph, w: &Weights, x: Tensor) -> Result<Tensor> {
-        let options = AttentionOptions::heads(self.config.decoder.num_attention_heads);
-        let add_and_norm = |g: &mut Graph, name, update, x| {
-            let sum = g.add(update, x)?;
-            norm(g, w, name, sum)
-        };
+    fn begin(self, g: &mut Graph, x: Tensor, boxes: Tensor) -> Result<Begun> {
+        let Self { w, config, index } = self;
+        let places = embed_boxes(g, &w.at("ref_point_head"), boxes, config.width())?;
+        let distances = edge_distances(g, boxes, config.vit().side())?;
+        let by_row = edge_bias(g, &w.at("box_rpb_embed_y"), config, distances, 0)?;
+        let by_column = edge_bias(g, &w.at("box_rpb_embed_x"), config, distances, 1)?;
+        let w = &w.at("layers").at(index);
         g.scope(w.path(), |g| {
-            let placed = g.add(x, self.places)?;
-            let update = MultiHeadAttention::new(options).apply(g, &w.at("self_attn"), [placed, placed, x])?;
-            let x = add_and_norm(g, "self_attn_layer_norm", update, x)?;
-            let placed = g.add(x, self.places)?;
-            let update = self.prompt.attend(g, &w.at("text_cross_attn"), placed, options)?;
-            let x = add_and_norm(g, "text_cross_attn_layer_norm", update, x)?;
-            let placed = g.add(x, self.places)?;
-            let update = self.image.attend(g, &w.at("vision_cross_attn"), placed, options.bias(self.bias))?;
-            let x = add_and_norm(g, "vision_cross_attn_layer_norm", update, x)?;
-            let update = layers::mlp(g, &w.at("mlp"), x, self.config.decoder.intermediate_size, Graph::relu)?;
-            add_and_norm(g, "mlp_layer_norm", update, x)
+            let placed = g.add(x, places)?;
+            let update = MultiHeadAttention::new(self.options()).apply(g, &w.at("self_attn"), [placed, placed, x])?;
+            Ok([add_and_norm(g, w, "self_attn_layer_norm", update, x)?, places, by_row, by_column])
         })
     }
+
+    fn finish(self, g: &mut Graph, begun: Begun, image: Context, prompt: Context) -> Result<Tensor> {
+        let ([x, places, by_row, by_column], w) = (begun, &self.w.at("layers").at(self.index));
+        // It draws each token's attention to its box.
+        let bias = AttentionBias::RowAndColumn { grid: self.config.grid(), by_row, by_column };
+        g.scope(w.path(), |g| {
+            let placed = g.add(x, places)?;
+            let update = prompt.attend(g, &w.at("text_cross_attn"), placed, self.options())?;
+            let x = add_and_norm(g, w, "text_cross_attn_layer_norm", update, x)?;
+            let placed = g.add(x, places)?;
+            let update = image.attend(g, &w.at("vision_cross_attn"), placed, self.options().bias(bias))?;
+            let x = add_and_norm(g, w, "vision_cross_attn_layer_norm", update, x)?;
+            let update = layers::mlp(g, &w.at("mlp"), x, self.config.decoder.intermediate_size, Graph::relu)?;
+            add_and_norm(g, w, "mlp_layer_norm", update, x)
+        })
+    }
+
+    fn options(self) -> AttentionOptions {
+        AttentionOptions::heads(self.config.decoder.num_attention_heads)
+    }
+}
+
+fn add_and_norm(g: &mut Graph, w: &Weights, name: &str, update: Tensor, x: Tensor) -> Result<Tensor> {
+    let sum = g.add(update, x)?;
+    norm(g, w, name, sum)
 }
 
 /// Appends a row of zeros for the presence token, which has no box.

@@ -63,6 +63,7 @@ pub struct Network {
     plain_geometry: State,
     /// The coarsest feature map after the fusion encoder's first self-attention.
     fusion_begun: State,
+    decoder_begun: [State; 4],
     pixel_features: State,
     mask_embeddings: State,
 }
@@ -77,6 +78,7 @@ impl Network {
             pyramid: [large("fpn.0", grids[0]), large("fpn.1", grids[1]), state("fpn.2", grids[2].cells())],
             plain_geometry: state("geometry without examples", 1),
             fusion_begun: state("features before fusion", grids[2].cells()),
+            decoder_begun: decoder::begun_shapes(&config).map(|shape| State::new("the decoder's start", shape)),
             pixel_features: large("pixel features", grids[0]),
             mask_embeddings: state("mask embeddings", config.decoder.num_queries),
             config,
@@ -138,7 +140,10 @@ impl Network {
         let geometry = self.geometry(g, None, [features, positions])?;
         g.store(&self.plain_geometry, geometry)?;
         let begun = self.fusion(positions).begin(g, features)?;
-        g.store(&self.fusion_begun, begun)
+        g.store(&self.fusion_begun, begun)?;
+        let w = self.weights.at("detr_decoder");
+        let begun = g.with_accuracy(Accuracy::Exact, |g| decoder::begin(g, &w, &self.config))?;
+        self.decoder_begun.iter().zip(begun).try_for_each(|(state, x)| g.store(state, x))
     }
 
     fn geometry(&self, g: &mut Graph, examples: Option<geometry::Examples>, image: [Tensor; 2]) -> Result<Tensor> {
@@ -171,7 +176,8 @@ impl Network {
 
         let image = Context::positioned(g, fused, positions)?;
         let queries = g.with_accuracy(Accuracy::Exact, |g| {
-            let found = decoder::decode(g, &w.at("detr_decoder"), config, image, prompt)?;
+            let begun = self.decoder_begun.each_ref().map(|state| g.load(state));
+            let found = decoder::finish(g, &w.at("detr_decoder"), config, begun, image, prompt)?;
             let logits = heads::score(g, &w.at("dot_product_scoring"), config, found.queries, prompt, mean_weights)?;
             g.output("class_logits", logits);
             g.output("boxes_cxcywh", found.boxes);
