@@ -145,6 +145,17 @@ pub fn convert(program: &mut Program, x: Value, format: Format) -> Value {
     if x.format == format { x } else { Chain::of(x).emit(program, format) }
 }
 
+/// If `x` is a tall constant, a copy that all its readers share.
+pub fn copy_in_l1(program: &mut Program, x: Value) -> Option<Value> {
+    let Home::Resident(buffer) = &program.storage[x.id].home else { return None };
+    let address = buffer.address();
+    if x.tile_rows() >= program.tiles() && !program.copies.contains_key(&address) {
+        let copy = Chain::of(x).emit(program, x.format);
+        program.copies.insert(address, copy);
+    }
+    program.copies.get(&address).copied()
+}
+
 /// One fp32 row with the sum of each column. `with_squares` adds the sums of their squares, from the next tile on.
 pub fn column_sums(program: &mut Program, x: Value, with_squares: bool) -> Value {
     let (homes, rows) = (workers(program.grid).tiles() as usize, x.tile_rows());

@@ -7,7 +7,7 @@ use lensing_blackhole::format::{Format, TILE_SIDE};
 use lensing_graph::{Conv, Shape};
 
 use super::blocking::{Left, Problem};
-use super::map::Chain;
+use super::map::copy_in_l1;
 use super::{binary, encode_steps, has_room, step_names, vector_steps};
 use crate::error::Result;
 use crate::program::{Home, Program, Spread, Value};
@@ -27,14 +27,7 @@ fn step_cycles(step: &Step) -> usize {
 
 /// For an operand that several tiles of a row read: if it is a tall constant, its copy in that row's L1.
 fn nearby(program: &mut Program, operand: Value) -> Value {
-    let Home::Resident(buffer) = &program.storage[operand.id].home else { return operand };
-    let address = buffer.address();
-    if operand.tile_rows() >= program.tiles() && !program.copies.contains_key(&address) {
-        let copy = Chain::of(operand).emit(program, operand.format);
-        program.spread(copy, Spread::Blocks(1));
-        program.copies.insert(address, copy);
-    }
-    program.copies.get(&address).copied().unwrap_or(operand)
+    copy_in_l1(program, operand).inspect(|&copy| program.spread(copy, Spread::Blocks(1))).unwrap_or(operand)
 }
 
 /// The right operand of a product.

@@ -9,7 +9,7 @@ use lensing_graph::{Binary, Node, Shape, Tensor, Unary};
 use super::{Lowered, Lowering};
 use crate::error::Result;
 use crate::kernels::gather::gather_rows;
-use crate::kernels::map::Chain;
+use crate::kernels::map::{Chain, copy_in_l1};
 use crate::kernels::shuffle::Element;
 use crate::kernels::{affine, has_room, unary};
 use crate::precision::activation_format;
@@ -62,8 +62,17 @@ impl Lowering<'_, '_> {
         // Join whichever operand was computed later.
         let joinable = |x: Tensor| self.takes_operand(x, node.shape).then_some(x.index());
         let (x, operation, y) = if joinable(b) > joinable(a) { (b, backwards, a) } else { (a, forwards, b) };
-        let y = self.spread(y, node.shape, activation_format(node.accuracy))?;
-        self.join(node, x, operation, y)
+        let value = self.spread(y, node.shape, activation_format(node.accuracy))?;
+        let copy = self.is_worth_keeping(y, value).then(|| copy_in_l1(self.program, value)).flatten();
+        self.join(node, x, operation, copy.unwrap_or(value))
+    }
+
+    /// Whether `x` is a constant that several ops read, and small enough to stay in L1 between them.
+    fn is_worth_keeping(&self, x: Tensor, value: Value) -> bool {
+        const MOST_BYTES_IN_A_TILE: usize = 32 * 1024;
+        self.constant(x).is_some()
+            && self.readers(x.index()).count() > 2
+            && self.program.storage[value.id].bytes_in_each(self.program.tiles()) <= MOST_BYTES_IN_A_TILE
     }
 
     pub(super) fn rope(&mut self, node: &Node) -> Result<Lowered> {

@@ -1,6 +1,7 @@
 use lensing_graph::{Binary, Unary};
+use lensing_ops::Precision;
 
-use crate::harness::{BF16, Bench, random_sizes};
+use crate::harness::{BF16, Bench, Case, launches, random_sizes};
 
 #[test]
 fn unary_functions_in_fp32() {
@@ -97,4 +98,18 @@ fn rope() {
             case.g.rope(x, table)
         });
     }
+}
+
+#[test]
+fn a_tall_constant_with_several_readers_is_copied_to_l1_once() {
+    let steps = |case: &mut Case| {
+        let (x, positions) = (case.input(3900, 40), case.constant(3900, 40));
+        (0..3).try_fold(x, |x, _| {
+            let placed = case.g.add(x, positions)?;
+            case.g.add(placed, placed)
+        })
+    };
+    let ops = launches(Precision::Exact, steps);
+    assert_eq!(ops.iter().filter(|op| op.detail.is_empty()).count(), 1, "{ops:?}");
+    Bench::new().check("three sums", 2.0 * BF16, steps);
 }
