@@ -1,6 +1,6 @@
 //! `lensing selftest`: from a register to a whole model, each rung relying on those below it.
 
-use lensing_graph::{AttentionOptions, Graph, Input, Matrix, Shape, Stages, Tensor};
+use lensing_graph::{AttentionOptions, Constant, Graph, Input, Matrix, Shape, Stages, Tensor};
 use lensing_runtime::health::{self, Finding};
 use lensing_runtime::{Driver, Layout};
 
@@ -13,8 +13,10 @@ type Kernel = fn(&mut Graph, [Tensor; 3]) -> lensing_graph::Result<Tensor>;
 
 /// Ragged in its rows, and enough to give many tiles work.
 const OPERAND: Shape = Shape { rows: 300, cols: 128 };
+/// What a kernel's index input gets, if it adds one. Six rows from there lie in two tiles.
+const PLACE: u32 = 29;
 
-const KERNELS: [(&str, Kernel); 8] = [
+const KERNELS: [(&str, Kernel); 11] = [
     ("gather", |g, [x, ..]| g.gather_rows(x, (0..x.rows() as u32).rev().collect::<Vec<_>>())),
     ("shuffle", |g, [x, ..]| g.transpose(x)),
     ("map", |g, [x, y, _]| g.mul(x, y).and_then(|product| g.gelu(product))),
@@ -29,6 +31,15 @@ const KERNELS: [(&str, Kernel); 8] = [
         let scores = g.slice_rows(scores, 0, 1)?;
         let best = g.top_k(scores, 20)?;
         g.take_rows(x, best.indices)
+    }),
+    ("select", |g, [x, ..]| g.gather_rows(x, (0..16 * x.rows() as u32).map(|row| row / 16).collect::<Vec<_>>())),
+    ("splice", |g, [x, y, _]| {
+        let (rows, at) = (g.slice_rows(y, 0, 6)?, g.index_input(1, PLACE as usize + 1));
+        g.put_rows(x, rows, at)
+    }),
+    ("thin", |g, [x, ..]| {
+        let (rows, weights) = (g.slice_rows(x, 0, 6)?, g.constant(&Constant::new("weights", OPERAND, operand(4))));
+        g.linear(rows, weights, None)
     }),
 ];
 
@@ -67,14 +78,22 @@ fn noise(seed: u32, count: usize) -> impl Iterator<Item = u8> {
     (0..count as u32).map(move |index| ((index + seed).wrapping_pow(2).wrapping_mul(0x9E37_79B1) >> 24) as u8)
 }
 
-fn run_kernel(device: &Device, kernel: Kernel) -> Result<Results> {
+fn operand(seed: u32) -> Vec<f32> {
+    noise(seed << 20, OPERAND.elements()).map(|byte| f32::from(byte) / 64.0 - 2.0).collect()
+}
+
+fn graph_of(kernel: Kernel) -> Result<Graph> {
     let mut g = Graph::new();
     let operands = [(); 3].map(|()| g.input(OPERAND));
     let result = kernel(&mut g, operands)?;
     g.output("result", result);
-    let values = [1, 2, 3].map(|seed| noise(seed << 20, OPERAND.elements()).map(|byte| f32::from(byte) / 64.0 - 2.0));
-    let values = values.map(Vec::from_iter);
-    let inputs = values.each_ref().map(|values| Input::Values(values));
+    Ok(g)
+}
+
+fn run_kernel(device: &Device, kernel: Kernel) -> Result<Results> {
+    let (g, values) = (graph_of(kernel)?, [1, 2, 3].map(operand));
+    let inputs = values.iter().map(|values| Input::Values(values)).chain([Input::Indices(&[PLACE])]);
+    let inputs: Vec<_> = inputs.take(g.inputs().len()).collect();
     Ok(device.capture(&g, Stages::Skip)?.run(&inputs, &mut |_| ())?.into_iter().collect())
 }
 
@@ -104,4 +123,18 @@ fn compare(found: &Results, expected: &Results) -> Result<String, String> {
     }
     let values: usize = expected.iter().map(|(_, result)| result.values().len()).sum();
     Ok(format!("{values} values have the emulator's bits"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_rung_launches_its_kernel() {
+        let device = Device::open("emulator", Precision::Exact).unwrap();
+        for (name, kernel) in KERNELS {
+            let plan = device.inspect(&graph_of(kernel).unwrap()).unwrap();
+            assert!(plan.ops.iter().any(|op| op.kernel == name), "{name}: {plan:?}");
+        }
+    }
 }
