@@ -82,7 +82,10 @@ fields! {
     PCK0_ADDR_CTRL_ZW_REG_0_Wstride: 13, 16 + 16;
     PCK0_ADDR_CTRL_XY_REG_1_Ystride: 14, 16 + 16;
     PCK_DEST_RD_CTRL_Read_32b_data: 18, 0 + 1;
+    TILE_ROW_SET_MAPPING_1: 21, 0 + 32;
     PCK_EDGE_OFFSET_SEC0_mask: 24, 0 + 16;
+    PCK_EDGE_TILE_ROW_SET_SELECT_select: 24, 17 + 8;
+    PCK_EDGE_OFFSET_SEC1_mask: 25, 0 + 16;
     PACK_COUNTERS_SEC0_pack_per_xy_plane: 28, 0 + 8;
     PACK_COUNTERS_SEC0_pack_reads_per_xy_plane: 28, 8 + 8;
     PACK_COUNTERS_SEC0_pack_xys_per_tile: 28, 16 + 7;

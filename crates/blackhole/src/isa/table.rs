@@ -21,6 +21,8 @@ instructions! {
     ZEROSRC = 0x11, Matrix { zero_val: 4 + 1, write_mode: 3 + 1, bank_mask: 2 + 1, src_mask: 0 + 2 }
     /// Copies eight rows of SrcA to Dst.
     MOVA2D = 0x12, Matrix { dest_32b_lo: 23 + 1, src: 17 + 6, addr_mode: 14 + 3, instr_mod: 12 + 2, dst: 0 + 10 }
+    /// Transposes rows 16 to 31 of the matrix unit's bank of SrcB.
+    TRNSPSRCB = 0x16, Matrix {}
     /// Adds one fidelity phase of SrcB (8x16) times SrcA (16x16) to Dst.
     MVMUL = 0x26, Matrix { clear_dvalid: 22 + 2, instr_mod19: 19 + 1, addr_mode: 14 + 3, dst: 0 + 10 }
     /// Adds one fidelity phase of SrcA times SrcB, element by element, to eight rows of Dst.
@@ -34,6 +36,10 @@ instructions! {
     /// Writes or adds SrcA - SrcB to eight rows of Dst.
     ELWSUB = 0x30, Matrix {
         clear_dvalid: 22 + 2, dest_accum_en: 21 + 1, instr_mod19: 19 + 2, addr_mode: 14 + 3, dst: 0 + 10
+    }
+    /// Raises a row of Dst to the largest value in each column of a face of SrcA, and zeroes the next three.
+    GMPOOL = 0x33, Matrix {
+        clear_dvalid: 22 + 2, instr_mod19: 19 + 1, pool_addr_mode: 15 + 2, max_pool_index_en: 14 + 1, dst: 0 + 10
     }
     /// Hands Src banks back to the unpackers.
     CLEARDVALID = 0x36, Matrix { cleardvalid: 22 + 2, reset: 0 + 2 }

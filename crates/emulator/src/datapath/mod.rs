@@ -8,6 +8,7 @@ mod avx2;
 pub mod convert;
 mod mad;
 pub mod matrix;
+mod pool;
 #[cfg(test)]
 mod tests;
 pub mod vector;
@@ -85,6 +86,8 @@ pub enum Op {
     Fill { bank: Bank, value: u32 },
     Multiply(Operands),
     Elementwise(Operands, Elementwise),
+    Pool(Operands),
+    TransposeFace { bank: Bank, first: u8 },
     Move { operands: Operands, keep_denormals: bool },
     MoveBack { bank: u8, to: u8, from: u16, rows: u8, tf32: bool },
     ZeroDst { row: u16, rows: u16 },
@@ -220,6 +223,12 @@ impl Datapath {
                     self.bank(bank).fill([value; 16]);
                 }
                 Op::Elementwise(operands, how) => how.run(&self.src, operands, self.dst.block(operands.dst_row)),
+                Op::Pool(operands) => pool::largest_in_columns(&self.src, operands, &mut self.dst),
+                Op::TransposeFace { bank, first } => {
+                    multiplier.forget(bank);
+                    let face = &mut self.bank(bank).as_chunks_mut::<16>().0[usize::from(first) / 16];
+                    *face = std::array::from_fn(|column| face.map(|row| row[column]));
+                }
                 Op::Move { operands, keep_denormals } => {
                     let block = self.dst.block(operands.dst_row).as_flattened_mut();
                     for (to, &from) in block.iter_mut().zip(operands.rows(&self.src, 0).as_flattened()) {

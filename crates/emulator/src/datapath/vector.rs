@@ -123,11 +123,25 @@ pub struct VectorOp {
 
 impl VectorOp {
     /// What an op that loads an immediate leaves in a register that held `old`.
-    pub fn fold(&self, old: Option<u32>) -> Option<u32> {
-        match self.function {
-            Function::Insert { shift, width } => Some(select(field_mask(shift, width), self.immediate, old?)),
-            _ => Some(self.immediate),
-        }
+    pub fn fold(&self, old: Known) -> Known {
+        let loaded = match self.function {
+            Function::Insert { shift, width } => field_mask(shift, width),
+            _ => u32::MAX,
+        };
+        Known { bits: old.bits | loaded, value: select(loaded, self.immediate, old.value) }
+    }
+}
+
+/// The `bits` of a register that immediates have set, alike in every lane.
+#[derive(Clone, Copy, Default)]
+pub struct Known {
+    bits: u32,
+    value: u32,
+}
+
+impl Known {
+    pub fn whole(self) -> Option<u32> {
+        (self.bits == u32::MAX).then_some(self.value)
     }
 }
 

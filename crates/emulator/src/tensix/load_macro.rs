@@ -6,7 +6,7 @@ use lensing_blackhole::isa::{self, Opcode, SFPCONFIG, SFPLOAD, SFPLOADMACRO, SFP
 
 use super::registers::Access;
 use super::vector::Late;
-use super::vector_decode::{self, Decoded, Duty, FLAGS, Lateness, Registers, SubUnit};
+use super::vector_decode::{self, Decoded, Duty, FLAGS, LANE_MODES, Lateness, Registers, SubUnit};
 use super::{Pipeline, Surroundings, Tensix};
 use crate::datapath::vector::{BONUS, Function, WRITABLE};
 use crate::refusal::{Result, refuse, require};
@@ -64,10 +64,14 @@ impl Schedule {
         self.is_waiting() || time <= self.late.cycle
     }
 
-    /// Executes an `SFPCONFIG` of the macros, or an instruction that writes itself to a template.
+    /// Executes an `SFPCONFIG` of the macros or the lanes' modes, or an instruction that writes itself to a template.
     pub fn configure(&mut self, opcode: Opcode, word: u32, register0: Option<u32>) -> Result {
         require!(!self.is_waiting(), "instructions that a macro scheduled are still waiting");
         let SFPCONFIG { imm16_math, config_dest, instr_mod1 } = SFPCONFIG::decode(word);
+        if opcode == Opcode::SFPCONFIG && config_dest == LANE_MODES {
+            require!(register0 == Some(0), "only modelled where SFPLOADI has cleared register 0");
+            return Ok(());
+        }
         let (target, value) = match vector_decode::template_written(opcode, word) {
             Some(template) => (template, Some(word)),
             None if instr_mod1 == 1 && config_dest as usize >= MACROS => (config_dest as usize, Some(imm16_math)),

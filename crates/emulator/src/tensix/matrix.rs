@@ -2,7 +2,9 @@
 
 use lensing_blackhole::config::*;
 use lensing_blackhole::format::Format;
-use lensing_blackhole::isa::{CLEARDVALID, ELWADD, INCRWC, MOVA2D, MOVD2B, MVMUL, Opcode, SETRWC, ZEROACC, ZEROSRC};
+use lensing_blackhole::isa::{
+    CLEARDVALID, ELWADD, GMPOOL, INCRWC, MOVA2D, MOVD2B, MVMUL, Opcode, SETRWC, ZEROACC, ZEROSRC,
+};
 
 use super::registers::{Access, dst_half, dst_row};
 use super::{Issue, Pipeline, Surroundings, Tensix};
@@ -34,18 +36,15 @@ impl Tensix {
             Opcode::ELWADD => return self.elementwise(index, Operator::Add, ELWADD::decode(word), outside),
             Opcode::ELWSUB => return self.elementwise(index, Operator::Subtract, ELWADD::decode(word), outside),
             Opcode::ELWMUL => return self.elementwise(index, Operator::Multiply, ELWADD::decode(word), outside),
+            Opcode::GMPOOL => return self.pool(index, GMPOOL::decode(word), outside),
+            Opcode::TRNSPSRCB => return Ok(self.transpose(index, outside)),
             Opcode::MOVA2D => return self.move_to_dst(index, MOVA2D::decode(word), outside),
             Opcode::MOVD2B => return self.move_to_src(index, MOVD2B::decode(word), outside),
             _ => self.occupy(index, Pipeline::Matrix, 0, 1, COUNTING_LATENCY),
         };
         match opcode {
             Opcode::ZEROACC => self.zero_dst(index, ZEROACC::decode(word), outside)?,
-            Opcode::ZEROSRC => {
-                require!(word == ZEROSRC { bank_mask: 1, src_mask: 3, ..Default::default() }.encode());
-                for place in 0..4 {
-                    outside.queue(Op::Fill { bank: Bank { register: place / 2, index: place % 2 }, value: 0 });
-                }
-            }
+            Opcode::ZEROSRC => self.zero_src(index, ZEROSRC::decode(word), outside)?,
             Opcode::INCRWC => self.threads[index].rows.increment(INCRWC::decode(word))?,
             Opcode::SETRWC => {
                 self.threads[index].rows.set(SETRWC::decode(word))?;
@@ -104,6 +103,27 @@ impl Tensix {
         self.finish(index, fields.addr_mode, fields.clear_dvalid, outside)
     }
 
+    fn pool(&mut self, index: usize, fields: GMPOOL, outside: &mut Surroundings) -> Result<Issue> {
+        require!(fields.instr_mod19 == 1 && fields.max_pool_index_en == 0);
+        let Some(ready) = self.sources_ready([true; 2]) else { return Ok(Issue::Blocked) };
+        let operands = self.start(index, self.sources(index)?, fields.dst, ready)?;
+        let row = operands.row[0];
+        require!(row.is_multiple_of(16), "row {row} of SrcA does not start a face");
+        outside.queue(Op::Pool(operands));
+        self.finish(index, fields.pool_addr_mode, fields.clear_dvalid, outside)
+    }
+
+    fn transpose(&mut self, index: usize, outside: &mut Surroundings) -> Issue {
+        const SECOND_FACE: u8 = 16;
+        let Some(ready) = self.sources_ready([false, true]) else { return Issue::Blocked };
+        self.occupy(index, Pipeline::Matrix, ready, 1, COUNTING_LATENCY);
+        outside.queue(Op::TransposeFace {
+            bank: Bank { register: 1, index: self.src[1].matrix_bank },
+            first: SECOND_FACE,
+        });
+        Issue::Done
+    }
+
     fn move_to_dst(&mut self, index: usize, fields: MOVA2D, outside: &mut Surroundings) -> Result<Issue> {
         const EIGHT_ROWS: u32 = 2;
         require!(fields.instr_mod == EIGHT_ROWS && fields.dest_32b_lo == 0);
@@ -148,6 +168,21 @@ impl Tensix {
         let rows = if fields.instr_mod == FOUR_ROWS { 4 } else { 1 };
         outside.queue(Op::MoveBack { bank: index_of_bank, to: to as u8, from, rows, tf32: bank.tf32 });
         self.finish(index, fields.addr_mode, 0, outside)
+    }
+
+    /// Clears all four banks, or the matrix unit's own bank of each register that is named.
+    fn zero_src(&mut self, index: usize, fields: ZEROSRC, outside: &mut Surroundings) -> Result {
+        let ZEROSRC { zero_val, write_mode, bank_mask, src_mask } = fields;
+        require!(matches!((zero_val, write_mode, bank_mask, src_mask), (0, 0, 1, 3) | (0, 1, 0, 1..)));
+        for (register, src) in (0..).zip(&self.src).filter(|(register, _)| src_mask >> register & 1 != 0) {
+            let own = src.bank(src.matrix_bank);
+            let held = own.valid && own.since <= self.threads[index].time;
+            require!(bank_mask == 1 || held, "the matrix unit does not hold the bank, so a wait is missing");
+            for index in (0..2).filter(|&bank| bank_mask == 1 || bank == src.matrix_bank) {
+                outside.queue(Op::Fill { bank: Bank { register, index }, value: 0 });
+            }
+        }
+        Ok(())
     }
 
     fn zero_dst(&mut self, index: usize, fields: ZEROACC, outside: &mut Surroundings) -> Result {

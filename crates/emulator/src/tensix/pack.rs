@@ -4,6 +4,7 @@ use lensing_blackhole::config::*;
 use lensing_blackhole::format::Format;
 use lensing_blackhole::isa::PACR;
 
+use super::config::Words;
 use super::counters::{ADDRESS_MASKS, W, X, Y, Z};
 use super::registers::{Access, dst_row};
 use super::{Issue, Pipeline, Surroundings, Tensix, Thread};
@@ -67,7 +68,7 @@ impl Tensix {
             (Some(through), Some(to)) if codes[0] == codes[1] && converts(wide, through, to) => (through, to),
             _ => refuse!("formats {codes:?} are not modelled from {}-bit Dst", if wide { 32 } else { 16 }),
         };
-        let column_mask = config.get(PCK_EDGE_OFFSET_SEC0_mask) as u16;
+        let column_mask = config.get(edge_mask(config)?) as u16;
         require!(matches!(column_mask, 0 | 1 | 0xFFFF));
         let relu_threshold = config.get(STACC_RELU_ReluThreshold) as u16;
         let (relu, relu_threshold) = match config.get(STACC_RELU_ApplyRelu) {
@@ -99,6 +100,18 @@ impl Tensix {
         let accumulate = config.is_set(THCON_SEC0_REG1_Pack_L1_Acc);
         require!(!accumulate || !to.shares_exponents(), "values that share exponents cannot be accumulated");
         Ok(Pack { values, exponents, row, row_mask, column_mask, through, to, accumulate, relu, relu_threshold })
+    }
+}
+
+/// The field that masks the columns. A table names one for each row of a face, in two bits.
+fn edge_mask(config: &Words) -> Result<Field> {
+    const ALL_SECOND: u32 = 0x5555_5555;
+    // The rest of this field is for packers that Blackhole lacks.
+    let table = config.get(PCK_EDGE_TILE_ROW_SET_SELECT_select) & 3;
+    match (table, config.get(TILE_ROW_SET_MAPPING_1)) {
+        (0, _) | (1, 0) => Ok(PCK_EDGE_OFFSET_SEC0_mask),
+        (1, ALL_SECOND) => Ok(PCK_EDGE_OFFSET_SEC1_mask),
+        _ => refuse!("only the first two edge masks are modelled, with one for all rows"),
     }
 }
 

@@ -7,7 +7,7 @@ use super::registers::{Access, dst_half, dst_row};
 use super::vector_decode::{AS_BF16, AS_CONFIGURED, Decoded, Duty, FLAGS, Lateness};
 use super::{Issue, Pipeline, Surroundings, Tensix};
 use crate::datapath::Op;
-use crate::datapath::vector::{FLAG_STACK_DEPTH, Function};
+use crate::datapath::vector::{FLAG_STACK_DEPTH, Function, Known};
 use crate::refusal::{Result, refuse, require};
 use crate::timing::tensix::VECTOR_LATENCY;
 
@@ -27,8 +27,7 @@ pub struct Late {
 /// What the front end knows of the vector unit, none of which depends on tensor values.
 pub struct Scoreboard {
     pub late: Late,
-    /// What every lane of register 0 holds, if immediates put it there.
-    pub register0: Option<u32>,
+    register0: Known,
     /// Whether lane flags are in use: now in bit 0, and above it for each entry of their stack.
     flags_in_use: u32,
     depth: usize,
@@ -38,7 +37,7 @@ pub struct Scoreboard {
 
 impl Scoreboard {
     pub fn new() -> Self {
-        Self { late: Late::default(), register0: None, flags_in_use: 1, depth: 0, unset: 0 }
+        Self { late: Late::default(), register0: Known::default(), flags_in_use: 1, depth: 0, unset: 0 }
     }
 
     pub fn forget_set_up(&mut self) {
@@ -146,7 +145,7 @@ impl Tensix {
         if opcode == Opcode::SFPLOADMACRO {
             self.schedule_macro(index, word, decoded.op.destination)?;
         } else if decoded.duty == Duty::Configure {
-            self.schedule.configure(opcode, word, self.vector.register0)?;
+            self.schedule.configure(opcode, word, self.vector.register0.whole())?;
         }
         if decoded.duty == Duty::Address {
             self.threads[index].modify_rows(SFPLOAD::decode(word).sfpu_addr_mode, false)?;
@@ -185,7 +184,7 @@ impl Tensix {
         }
         if decoded.writes & 1 != 0 {
             let known = &mut self.vector.register0;
-            *known = if decoded.duty == Duty::Immediate { op.fold(*known) } else { None };
+            *known = if decoded.duty == Duty::Immediate { op.fold(*known) } else { Known::default() };
         }
         outside.queue(Op::Vector(op));
         Ok(())

@@ -11,6 +11,8 @@ const TEMPLATES: u8 = 12;
 pub const AS_CONFIGURED: u32 = 0;
 /// The one mode that always means 16-bit Dst.
 pub const AS_BF16: u32 = 2;
+/// The destination of an `SFPCONFIG` that sets the lanes' modes.
+pub const LANE_MODES: u32 = 15;
 /// In a set of registers: the lane flags.
 pub const FLAGS: u32 = 1 << 31;
 const SIGN: Function = Function::Insert { shift: 31, width: 1 };
@@ -327,19 +329,19 @@ fn decode_round(fields: SFP_STOCH_RND, Registers { c, d, .. }: Registers) -> Res
     Ok(match fields.instr_mod1 {
         1 => op(Function::RoundToBf16, d, IMMEDIATE, c),
         2 | 3 => immediate_op(Function::RoundToInteger { signed }, d, 0xFF >> u32::from(signed), c),
-        6 | 7 => immediate_op(Function::RoundToInteger { signed }, d, 0xFFFF >> u32::from(signed), c),
+        // The vendor's exponential uses 14, whose top bit only concerns integer inputs. ttsim refuses it.
+        6 | 7 | 14 => immediate_op(Function::RoundToInteger { signed }, d, 0xFFFF >> u32::from(signed), c),
         _ => refuse!("this mode is not modelled"),
     })
 }
 
 fn decode_config(SFPCONFIG { imm16_math, config_dest, instr_mod1 }: SFPCONFIG) -> Result<(VectorOp, Duty)> {
-    const LANE_CONFIGURATION: u32 = 15;
     Ok(match (config_dest, instr_mod1, imm16_math) {
-        (0..=8, 0, 0) => (op(Function::Or, IMMEDIATE, IMMEDIATE, 0), Duty::Configure),
+        (0..=8 | LANE_MODES, 0, 0) => (op(Function::Or, IMMEDIATE, IMMEDIATE, 0), Duty::Configure),
         (4..=8, 1, _) => (Decoded::NOTHING.op, Duty::Configure),
         (11..=14, 0, 0) => (op(Function::SetConstant, config_dest as u8, IMMEDIATE, 0), Duty::None),
         (11, 1, 0) => (immediate_op(Function::SetConstant, 11, (-1f32).to_bits(), IMMEDIATE), Duty::None),
-        (LANE_CONFIGURATION, 1, 0) => (Decoded::NOTHING.op, Duty::Skip),
+        (LANE_MODES, 1, 0) => (Decoded::NOTHING.op, Duty::Skip),
         _ => refuse!("only macros, constants, and clearing the lane configuration are modelled"),
     })
 }

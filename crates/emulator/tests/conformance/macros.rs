@@ -104,6 +104,23 @@ fn a_scheduled_swap_keeps_a_running_maximum() {
 }
 
 #[test]
+fn rounding_a_float_ignores_the_bit_that_is_for_integers() {
+    let rounded =
+        |instr_mod1| run(&[], |_| vec![load(0), op!(SFP_STOCH_RND, instr_mod1), op!(SFPCAST), store(0)], &[]).0;
+    assert!(rounded(14) == rounded(6) && rounded(14) != rounded(7));
+}
+
+#[test]
+fn a_register_that_was_cleared_by_halves_clears_the_lanes_modes() {
+    let half = |instr_mod0| op!(SFPLOADI, instr_mod0);
+    let doubled = |before: &[u32]| run(before, |_| vec![load(0), op!(SFPMULI, imm16_math: 0x4000), store(0)], &[]).0;
+    assert!(doubled(&[load(0), half(10), half(8), op!(SFPCONFIG, config_dest: 15)]) == doubled(&[]));
+    let mut program = Program::with_units();
+    [load(0), half(10), op!(SFPCONFIG, config_dest: 15)].into_iter().for_each(|word| program.tensix(word));
+    assert_faults(Core::T0, program, 1, &["has cleared register 0"]);
+}
+
+#[test]
 fn the_round_sub_unit_shifts_like_the_simple_one() {
     for imm12_math in [16, 0xFF0] {
         let shifted = |word| run(&[], |_| vec![load(0), word, store(0)], &[]).0;

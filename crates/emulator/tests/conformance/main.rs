@@ -13,6 +13,7 @@ mod noc;
 mod operands;
 mod orders;
 mod packers;
+mod pooling;
 mod program;
 mod rig;
 mod strictness;
@@ -32,7 +33,16 @@ const HEADER: &str =
     "lensing ttsim recordings, version 1: case, digest of its code and input, output bytes, their digest";
 
 fn cases() -> Vec<Case> {
-    [cores::cases(), noc::cases(), control::cases(), packers::cases(), matrix::cases(), vector::cases()].concat()
+    [
+        cores::cases(),
+        noc::cases(),
+        control::cases(),
+        packers::cases(),
+        matrix::cases(),
+        pooling::cases(),
+        vector::cases(),
+    ]
+    .concat()
 }
 
 /// The start of a case's line, which changes with the case.
