@@ -28,11 +28,11 @@ $(TTNN)/installed: tests/tools/ttnn_prepare.py
 	rm -rf $(TTNN)/metalium
 	touch $@
 
-# The vendor's matmul gives the right numbers on the emulator.
+# The vendor's matmul and attention give the right numbers on the emulator.
 verify-ttnn: ttnn
 	tests/tools/ttnn.sh --compute <tests/data/ttnn/checked.txt
 
-# Its predicted times at the shapes of SAM 3's ViT.
+# Its predicted times at the shapes of SAM 3's ViT, and at those of measurements that it cannot repeat exactly.
 bench-ttnn: ttnn
 	tests/tools/ttnn.sh <tests/data/ttnn/timed.txt
 

@@ -55,6 +55,9 @@ def main() -> None:
 
     metal = PACKAGE / "tt_metal"
     edit(metal / "tools/profiler/kernel_profiler.hpp", r"#define DeviceZoneScopedMainChildN\(name\)\n", KERNEL_ZONE)
+    # 0.63 turns accumulation on while the packer is still at work. Later releases wait first.
+    packer = metal / "third_party/tt_llk/tt_llk_blackhole/common/inc/cpack_common.h"
+    edit(packer, r"void reconfigure_packer_l1_acc\(.*\n\{", r"\g<0> TTI_STALLWAIT(p_stall::STALL_CFG, p_stall::PACK);")
     # The whole chip in place of a simulator's two tiles, but no Ethernet.
     cores = metal / "core_descriptors"
     shutil.copy(cores / "blackhole_140_arch.yaml", cores / "blackhole_simulation_1x2_arch.yaml")

@@ -56,7 +56,7 @@ impl Ttnn {
         let (depth, fidelity) = (k / columns / TILE / deep, FIDELITIES[phases]);
         let memory = if conditions.says("sharded") { "sharded" } else { "dram" };
         let arguments = format!(
-            "{m}x{k}x{n} --grid {columns}x{rows} --format {format} --fidelity {fidelity} --memory {memory} \
+            "matmul {m}x{k}x{n} --grid {columns}x{rows} --format {format} --fidelity {fidelity} --memory {memory} \
              --depth {depth} --blocks {high}x{wide}"
         );
         Ok(Some(100.0 * ideal / self.ask(&arguments, "math_cycles")?))
@@ -68,7 +68,7 @@ impl Ttnn {
             conditions.whole("# x # x #").filter(|_| conditions.says("one core") && conditions.says("local L1"));
         let Some([m, k, n]) = shape else { return Ok(None) };
         let arguments =
-            format!("{m}x{k}x{n} --grid 1x1 --format bf16 --weights bfp8 --memory local --depth {}", k / TILE);
+            format!("matmul {m}x{k}x{n} --grid 1x1 --format bf16 --weights bfp8 --memory local --depth {}", k / TILE);
         Ok(Some(1e3 * self.ask(&arguments, "us")?))
     }
 
