@@ -87,7 +87,7 @@ pub enum Op {
     Multiply(Operands),
     Elementwise(Operands, Elementwise),
     Pool(Operands),
-    TransposeFace { bank: Bank, first: u8 },
+    TransposeSecondFace(Bank),
     Move { operands: Operands, keep_denormals: bool },
     MoveBack { bank: u8, to: u8, from: u16, rows: u8, tf32: bool },
     ZeroDst { row: u16, rows: u16 },
@@ -224,9 +224,9 @@ impl Datapath {
                 }
                 Op::Elementwise(operands, how) => how.run(&self.src, operands, self.dst.block(operands.dst_row)),
                 Op::Pool(operands) => pool::largest_in_columns(&self.src, operands, &mut self.dst),
-                Op::TransposeFace { bank, first } => {
+                Op::TransposeSecondFace(bank) => {
                     multiplier.forget(bank);
-                    let face = &mut self.bank(bank).as_chunks_mut::<16>().0[usize::from(first) / 16];
+                    let face = &mut self.bank(bank).as_chunks_mut::<16>().0[1];
                     *face = std::array::from_fn(|column| face.map(|row| row[column]));
                 }
                 Op::Move { operands, keep_denormals } => {

@@ -67,9 +67,7 @@ impl Tensix {
         loop {
             let fields = MVMUL::decode(word);
             require!(fields.instr_mod19 == 0);
-            let operands = self.start(index, sources, fields.dst, ready)?;
-            let row = operands.row[0];
-            require!(row.is_multiple_of(16), "row {row} of SrcA does not start a face");
+            let operands = self.start_on_face(index, sources, fields.dst, ready)?;
             outside.queue(Op::Multiply(operands));
             self.finish(index, fields.addr_mode, fields.clear_dvalid, outside)?;
             let thread = &mut self.threads[index];
@@ -106,21 +104,15 @@ impl Tensix {
     fn pool(&mut self, index: usize, fields: GMPOOL, outside: &mut Surroundings) -> Result<Issue> {
         require!(fields.instr_mod19 == 1 && fields.max_pool_index_en == 0);
         let Some(ready) = self.sources_ready([true; 2]) else { return Ok(Issue::Blocked) };
-        let operands = self.start(index, self.sources(index)?, fields.dst, ready)?;
-        let row = operands.row[0];
-        require!(row.is_multiple_of(16), "row {row} of SrcA does not start a face");
+        let operands = self.start_on_face(index, self.sources(index)?, fields.dst, ready)?;
         outside.queue(Op::Pool(operands));
         self.finish(index, fields.pool_addr_mode, fields.clear_dvalid, outside)
     }
 
     fn transpose(&mut self, index: usize, outside: &mut Surroundings) -> Issue {
-        const SECOND_FACE: u8 = 16;
         let Some(ready) = self.sources_ready([false, true]) else { return Issue::Blocked };
         self.occupy(index, Pipeline::Matrix, ready, 1, COUNTING_LATENCY);
-        outside.queue(Op::TransposeFace {
-            bank: Bank { register: 1, index: self.src[1].matrix_bank },
-            first: SECOND_FACE,
-        });
+        outside.queue(Op::TransposeSecondFace(Bank { register: 1, index: self.src[1].matrix_bank }));
         Issue::Done
     }
 
@@ -158,11 +150,8 @@ impl Tensix {
         self.occupy(index, Pipeline::Matrix, settled, 1, MOVE_TO_SRC - 1);
         let (time, index_of_bank) = (self.threads[index].time, self.src[1].matrix_bank);
         self.dst.touch(from, time, Access { by: Pipeline::Matrix, writes: false, until: time + 1 })?;
+        self.check_held(1, time)?;
         let bank = self.src[1].matrix_bank_mut();
-        require!(
-            bank.valid && bank.since <= time,
-            "the matrix unit does not hold its bank of SrcB, so a wait is missing"
-        );
         require!(wide || !bank.tf32, "16-bit Dst cannot be read as tf32");
         bank.written_at = time + MOVE_TO_SRC;
         let rows = if fields.instr_mod == FOUR_ROWS { 4 } else { 1 };
@@ -174,10 +163,10 @@ impl Tensix {
     fn zero_src(&mut self, index: usize, fields: ZEROSRC, outside: &mut Surroundings) -> Result {
         let ZEROSRC { zero_val, write_mode, bank_mask, src_mask } = fields;
         require!(matches!((zero_val, write_mode, bank_mask, src_mask), (0, 0, 1, 3) | (0, 1, 0, 1..)));
-        for (register, src) in (0..).zip(&self.src).filter(|(register, _)| src_mask >> register & 1 != 0) {
-            let own = src.bank(src.matrix_bank);
-            let held = own.valid && own.since <= self.threads[index].time;
-            require!(bank_mask == 1 || held, "the matrix unit does not hold the bank, so a wait is missing");
+        for (register, src) in (0u8..).zip(&self.src).filter(|(register, _)| src_mask >> register & 1 != 0) {
+            if bank_mask == 0 {
+                self.check_held(register.into(), self.threads[index].time)?;
+            }
             for index in (0..2).filter(|&bank| bank_mask == 1 || bank == src.matrix_bank) {
                 outside.queue(Op::Fill { bank: Bank { register, index }, value: 0 });
             }
@@ -269,6 +258,15 @@ impl Tensix {
         let (a, b) = (rows.src[0].value as u8, rows.src[1].value as u8);
         require!((a | b).is_multiple_of(8), "rows {a} of SrcA and {b} of SrcB do not both start a block of eight");
         Ok(Operands { row: [a, b], dst_row, phase: rows.phase as u8, ..sources })
+    }
+
+    /// The same for an instruction that reads a whole face of SrcA.
+    #[inline(always)]
+    fn start_on_face(&mut self, index: usize, sources: Operands, offset: u32, ready: u64) -> Result<Operands> {
+        let operands = self.start(index, sources, offset, ready)?;
+        let row = operands.row[0];
+        require!(row.is_multiple_of(16), "row {row} of SrcA does not start a face");
+        Ok(operands)
     }
 
     #[inline(always)]

@@ -56,6 +56,14 @@ impl Tensix {
         Some(ready(0)?.max(ready(1)?))
     }
 
+    /// For instructions that write the matrix unit's bank of a register without waiting for it.
+    pub(super) fn check_held(&self, register: usize, time: u64) -> Result {
+        let (bank, name) = (self.src[register].bank(self.src[register].matrix_bank), ["A", "B"][register]);
+        let held = bank.valid && bank.since <= time;
+        require!(held, "the matrix unit does not hold its bank of Src{name}, so a wait is missing");
+        Ok(())
+    }
+
     /// The unpacker gives its bank to the matrix unit, and turns to the other.
     pub(super) fn hand_over(&mut self, register: usize, format: Stored, time: u64, agenda: &mut Agenda) {
         let src = &mut self.src[register];
