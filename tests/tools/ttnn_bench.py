@@ -34,6 +34,13 @@ class Bench:
         ttnn.device.EnablePersistentKernelCache()
         self.device = ttnn.open_device(device_id=0)
 
+    def draw(self, *shapes: tuple[int, ...]) -> list[Values]:
+        """Seeded normal values. Without the arithmetic only their shape matters, and they take no memory."""
+        if not self.computes:
+            return [np.broadcast_to(np.float32(0), shape) for shape in shapes]
+        random = np.random.default_rng(0)
+        return [random.standard_normal(shape, dtype=np.float32) for shape in shapes]
+
     def place(self, values: Values, format_name: str, memory: ttnn.MemoryConfig) -> ttnn.Tensor:
         """Without the arithmetic, only their room is taken."""
         layout = (FORMATS[format_name], ttnn.TILE_LAYOUT, self.device, memory)

@@ -2,7 +2,6 @@
 
 import argparse
 
-import numpy as np
 import ttnn
 
 from ttnn_bench import FIDELITIES, FORMATS, Bench, sizes
@@ -83,8 +82,7 @@ def plan(options: argparse.Namespace) -> tuple[object, list[ttnn.MemoryConfig]]:
 def run(options: argparse.Namespace, bench: Bench) -> dict[str, float]:
     m, k, n = options.shape
     program, memories = plan(options)
-    random = np.random.default_rng(0)
-    left, right = (random.standard_normal((1, 1, *shape), dtype=np.float32) for shape in [(m, k), (k, n)])
+    left, right = bench.draw((1, 1, m, k), (1, 1, k, n))
     operands = [
         bench.place(left, options.format, memories[0]),
         bench.place(right, options.weights or options.format, memories[1]),
