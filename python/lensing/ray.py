@@ -6,6 +6,7 @@ lensing.ray.label(images, ["car", "person"]).write_parquet("s3://bucket/labels")
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -97,7 +98,9 @@ class _Labeller:
     ) -> None:
         name, masks, device, precision = model
         if device == "card":
-            device = f"card:{ray.get_runtime_context().get_accelerator_ids()[_CARDS][0]}"
+            # Ray's ids are positions, as in this variable, and not the numbers of device files. Ray can be told not to
+            # set it.
+            os.environ["TT_VISIBLE_DEVICES"] = ",".join(ray.get_runtime_context().get_accelerator_ids()[_CARDS])
         self.model = Segmenter(name, device, precision=precision, masks=masks)
         self.question, self.column, self.reading = question, column, reading
         self.threads = ThreadPoolExecutor(_THREADS)

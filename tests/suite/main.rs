@@ -1,5 +1,6 @@
 //! The library from files to instances. It is one program, so that it is linked once.
 
+mod cards;
 mod checkpoints;
 mod clicks;
 mod compare;
@@ -14,6 +15,7 @@ mod profile;
 mod prompts;
 mod sam3;
 mod samples;
+mod signals;
 mod tiny_vits;
 mod trained;
 mod vits;

@@ -7,8 +7,12 @@ use std::ops::Range;
 
 /// Register: how far the processor's firmware has booted.
 pub const BOOT_STATUS: u64 = 0x8003_0408;
-/// In [`BOOT_STATUS`]: the firmware takes messages.
-pub const BOOT_READY: u32 = 1;
+/// In [`BOOT_STATUS`]: whether the firmware takes messages, and above that two bits for the start-up of the hardware.
+pub const BOOT_STATE: u32 = 7;
+/// That state once the start-up is done and messages are taken.
+pub const BOOTED: u32 = 5;
+/// In that state: both bits are set if the start-up has failed.
+pub const BOOT_FAILED: u32 = 6;
 /// Register: the address of two words, which give the address and the length of the message queue.
 pub const QUEUE_CONTROL: u64 = 0x8003_042C;
 /// Register: a write makes the processor look at its message queue.
@@ -24,9 +28,14 @@ pub const TABLE_COUNT: u64 = 4;
 /// Offset of the first entry in the table.
 pub const TABLE_ENTRIES: u64 = 8;
 
+/// Tag: the power that the chip's cores draw, in watts.
+pub const TAG_CORE_WATTS: u16 = 7;
+/// Tag: the chip's temperature in degrees Celsius, signed, with 16 bits of fraction.
+pub const TAG_TEMPERATURE: u16 = 11;
 /// Tag: the Tensix clock in MHz.
 pub const TAG_CLOCK_MHZ: u16 = 14;
-/// Tag: two bits for each DRAM bank, the lower for "trained" and the upper for "failed".
+/// Tag: two bits for each DRAM bank, the lower for "trained" and the upper for "failed". Since firmware 19.7 the high
+/// half says the same of each bank's self-test.
 pub const TAG_DRAM_STATUS: u16 = 22;
 /// Tag: the version of the firmware bundle.
 pub const TAG_FIRMWARE: u16 = 28;
@@ -36,6 +45,13 @@ pub const TAG_TENSIX_COLUMNS: u16 = 34;
 pub const TAG_DRAM_BANKS: u16 = 36;
 /// Tag: whether NoC coordinates are translated.
 pub const TAG_NOC_TRANSLATION: u16 = 40;
+/// Tag: the power that the whole board draws, in watts.
+pub const TAG_BOARD_WATTS: u16 = 54;
+/// Tag: four bits for each DRAM bank, with the [port](crate::dram_ports) through which the firmware reads it.
+pub const TAG_DRAM_PORTS: u16 = 72;
+
+/// 19.3, the first firmware that writes [`THROTTLE`](crate::memory_map::THROTTLE).
+pub const FIRST_TO_THROTTLE: u32 = 0x1303_0000;
 
 /// What [`TAG_CLOCK_MHZ`] reads until someone asks for the fast clock.
 pub const IDLE_CLOCK_MHZ: u32 = 800;

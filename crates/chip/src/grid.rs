@@ -15,8 +15,8 @@ const FIRST_TENSIX_Y: u8 = 2;
 /// Columns 8 and 9 hold no Tensix cores. Translation moves fused-off columns to the end.
 const TENSIX_X: [u8; 14] = [1, 2, 3, 4, 5, 6, 7, 10, 11, 12, 13, 14, 15, 16];
 const FIRST_DRAM: NocNode = NocNode { x: 17, y: 12 };
-const BANKS_PER_COLUMN: u32 = 4;
-const PORTS_PER_BANK: u32 = 3;
+pub(crate) const BANKS_PER_COLUMN: u32 = 4;
+pub(crate) const PORTS_PER_BANK: u32 = 3;
 /// Routers along x and along y of each NoC.
 pub const TORUS: [u8; 2] = [17, 12];
 /// The routers of the DRAM ports: each column's x, and the y of each port from top to bottom in translated order.
@@ -61,14 +61,9 @@ impl NocNode {
         }
     }
 
-    /// The port of `bank` to use from `noc`. As in the vendor's stack, the two NoCs never share one.
-    pub const fn dram_for_noc(bank: u32, noc: u32) -> NocNode {
-        let port = match (noc, bank) {
-            (0, 1..=3) => 0,
-            (0, _) => 2,
-            _ => 1,
-        };
-        NocNode::dram(bank, port)
+    /// The port of `bank` to use from `noc` on a p150 with released firmware.
+    pub fn dram_for_noc(bank: u32, noc: u32) -> NocNode {
+        crate::dram_ports::DramPorts::P150.node(bank, noc)
     }
 
     /// Where the node's router is on a chip with nothing fused off. Each NoC counts in the direction that it flows.

@@ -9,6 +9,7 @@ pub mod abi;
 pub mod arc;
 pub mod config;
 mod constants;
+pub mod dram_ports;
 pub mod format;
 pub mod grid;
 pub mod isa;

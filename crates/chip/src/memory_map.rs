@@ -5,6 +5,11 @@ use std::fmt;
 crate::constants::constants! {
     /// Size of the Tensix core's shared memory, which starts at address 0.
     L1_BYTES = 1536 * 1024;
+    /// A counter in L1 that the management firmware writes at each power request and each change of its parity. While
+    /// it is odd the card draws too much power, and matmuls must slow down.
+    THROTTLE = 0x10;
+    /// End of the line of L1 that the management firmware owns.
+    THROTTLE_END = 0x20;
     /// Start of each RISC-V core's private memory.
     LOCAL_RAM = 0xFFB0_0000;
     /// Holds each RISC-V core whose [`Risc::reset_bit`] is set.
@@ -26,7 +31,9 @@ crate::constants::constants! {
     NC_RESET_PC_ENABLE = 0xFFB1_223C;
     /// Clock gating of Dst; zero turns it off.
     DST_CLOCK_GATING = 0xFFB1_2240;
-    /// A bit for each of six units whose clock may stop while it is idle.
+    /// A bit for each block whose clock may stop while it is idle. The management firmware sets them all.
+    BLOCK_CLOCK_GATING = 0xFFB1_2244;
+    /// A second such bit for each of six units, the unpackers and packers among them. The NoC does not reach it.
     UNIT_CLOCK_GATING = 0xFFB1_1024;
     /// Switches for debugging, one of which changes how Dst is addressed.
     DISABLED_FEATURES = 0xFFB1_2068;

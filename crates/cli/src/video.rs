@@ -305,9 +305,14 @@ const INTERRUPTED: u8 = 130;
 fn interruption() -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, INTERRUPTED.into(), flag.clone())?;
         signal_hook::flag::register(signal, flag.clone())?;
     }
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
+    // `exit` waits for a card's replay, and a handler may not call it.
+    std::thread::spawn(move || {
+        signals.forever().nth(1);
+        std::process::exit(INTERRUPTED.into())
+    });
     Ok(flag)
 }
 

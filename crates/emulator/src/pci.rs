@@ -32,7 +32,10 @@ pub enum Bar {
 pub trait PciDevice: Send {
     /// Which of a card's abilities it has.
     fn capabilities(&self) -> Capabilities {
-        Capabilities::ALL
+        Capabilities {
+            is_card: false,
+            ..Capabilities::CARD
+        }
     }
     /// Connects the memory that the card reaches as a bus master.
     fn attach(&mut self, memory: Arc<dyn HostMemory>);

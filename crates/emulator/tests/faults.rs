@@ -1,17 +1,21 @@
 //! How the runtime takes a host, a driver or a card that is not as it should be.
 
 use std::io;
+use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use lensing_chip::abi::kernels::RelayArgs;
-use lensing_chip::abi::l1::ARENA_START;
+use lensing_chip::abi::l1::{ARENA_START, IDENTITY};
+use lensing_chip::abi::mailbox::Identity;
+use lensing_chip::arc;
 use lensing_chip::grid::{CoreGrid, NocNode};
-use lensing_chip::memory_map::{L1_BYTES, SOFT_RESET};
+use lensing_chip::memory_map::{BLOCK_CLOCK_GATING, L1_BYTES, SOFT_RESET, T_RESET_PC};
 use lensing_chip::pcie::WINDOW_BYTES;
 use lensing_emulator::chip::Options;
 use lensing_emulator::inject::{Event, Installed, tampered};
+use lensing_emulator::pci::PciDevice;
 use lensing_runtime::health::{Finding, Verdict, examine};
 use lensing_runtime::ioctl::{
     AimWindow, AllocateHostBuffer, AllocateWindow, DeviceInfo, DriverInfo, Ioctl, Lock, SetPower,
@@ -274,7 +278,7 @@ fn not_even_the_report_of_a_hang_reads_a_riscs_private_memory() {
             assert!(
                 GRID.index(node).is_none()
                     || address < L1_BYTES.into()
-                    || address == SOFT_RESET.into()
+                    || [SOFT_RESET, BLOCK_CLOCK_GATING].contains(&(address as u32))
             );
         }
         Ok(())
@@ -365,6 +369,91 @@ fn a_loose_power_cable_is_suspected() {
 }
 
 #[test]
+fn a_start_up_that_failed_or_is_under_way_is_refused() {
+    for (status, words) in [
+        (7u32, "failed to start the chip"),
+        (3, "has not started"),
+        (4, "has not started"),
+    ] {
+        let driver = tampered(card().open(), move |event| {
+            if let Event::Read(NocNode::ARC, arc::BOOT_STATUS, bytes) = event {
+                bytes.copy_from_slice(&status.to_le_bytes());
+            }
+            Ok(())
+        });
+        assert_fails(driver, "firmware", &[words, "lensing reset"]);
+    }
+}
+
+#[test]
+fn a_bank_that_failed_its_self_test_is_refused() {
+    assert_sound(with_telemetry(0x5555, 0x5555_5555));
+    assert_fails(
+        with_telemetry(0x5555, 0x55D5_5555),
+        "banks",
+        &["bank 3 has failed its self-test"],
+    );
+}
+
+#[test]
+fn a_change_of_the_throttle_between_load_and_start_does_no_harm() {
+    let card = card();
+    let firmware = card.clone();
+    assert_sound(tampered(card.open(), move |event| {
+        if let Event::Write(_, address, _) = event
+            && address == T_RESET_PC.into()
+        {
+            firmware.set_throttle(true);
+        }
+        Ok(())
+    }));
+}
+
+#[test]
+fn noc_1_keeps_off_the_management_firmwares_ports_wherever_they_are() {
+    let with_ports = |banks, ports| {
+        Installed::new(Options {
+            grid: GRID,
+            banks,
+            management_ports: Some(ports),
+            threads: 1,
+            ..Options::default()
+        })
+        .open()
+    };
+    for (banks, ports) in [(8, 0x2), (8, 0x1110), (7, 0x111F), (8, 0x1111_1111)] {
+        assert_sound(with_ports(banks, ports));
+    }
+    assert_fails(
+        with_ports(8, 0x3),
+        "banks",
+        &["ports that lensing does not know"],
+    );
+}
+
+#[test]
+fn cores_that_hang_while_they_clear_are_started_without_that() {
+    let mut clears = false;
+    let findings = examine(tampered(card().open(), move |event| {
+        match event {
+            Event::Write(_, address, bytes) if address == IDENTITY.into() => {
+                clears = bytes[offset_of!(Identity, may_be_used)] != 0;
+            }
+            Event::Write(_, address, bytes) if clears && address == SOFT_RESET.into() => {
+                bytes.clear()
+            }
+            _ => {}
+        }
+        Ok(())
+    }));
+    let doubts = findings
+        .iter()
+        .filter(|finding| finding.verdict != Verdict::Good);
+    let doubts: Vec<_> = doubts.map(|it| (it.subject, it.verdict)).collect();
+    assert_eq!(doubts, [("cores", Verdict::Doubtful)], "{findings:#?}");
+}
+
+#[test]
 fn a_bank_that_changes_a_bit_is_named() {
     let driver = tampered(card().open(), |event| {
         if let Event::Write(node, _, bytes) = event
@@ -391,17 +480,16 @@ fn a_reset_under_a_replay_is_an_error_from_then_on() {
     ));
 }
 
+/// The replay goes on. The host buffer is gone, so a write to it is a fault.
 #[test]
-fn a_killed_process_leaves_a_card_that_keeps_off_host_memory_and_works() {
-    for lingering in [Duration::ZERO, Duration::from_millis(50)] {
-        let card = card();
+fn a_killed_process_whose_card_keeps_its_power_sends_the_host_nothing_more() {
+    for lingering in [0, 50_000_000] {
+        let card = card().with_power_kept();
         let (device, switch) = with_switch(&card, killed);
         interrupt(&device, &switch);
         drop(device);
-        // The replay goes on once there is power. There is no host buffer yet, so a write to the host is a fault.
-        let mut driver = card.open();
-        driver.wait(lingering).unwrap();
-        assert_sound(driver);
+        card.clone().advance(lingering).unwrap();
+        assert_sound(card.open());
     }
 }
 

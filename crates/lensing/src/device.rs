@@ -64,7 +64,9 @@ fn open_driver(name: &str) -> Result<Option<Box<dyn Driver>>> {
     match lower.as_str() {
         "cpu" => Ok(None),
         "auto" => match Host::default().open(None) {
-            Err(lensing_runtime::Error::NoCard) => Ok(None),
+            Err(lensing_runtime::Error::NoCard | lensing_runtime::Error::NoneVisible { .. }) => {
+                Ok(None)
+            }
             opened => opened.map(Some).map_err(unusable),
         },
         "ttsim" => open_ttsim().map(Some),
@@ -120,7 +122,8 @@ impl Device {
     /// Opens `auto`, `card`, `card:N`, `emulator`, `ttsim` or `cpu`. The emulator is a p150 with 120 Tensix cores, unless
     /// it is named `emulator:p150-140` or `emulator:p100`.
     ///
-    /// `card` takes the first that is free. So does `auto`, which takes the CPU where there is no card at all.
+    /// `card` takes the first that is free. So does `auto`, which takes the CPU where there is no card at all. Both
+    /// see only the cards that `TT_VISIBLE_DEVICES` names, if it is set.
     ///
     /// Weights that were packed for a Blackhole are kept in `~/.cache/lensing`, or where `LENSING_CACHE` says.
     pub fn open(name: &str, precision: Precision) -> Result<Self> {
@@ -137,7 +140,7 @@ impl Device {
         })
     }
 
-    /// Opens each of `names` as [`Device::open`] does. `card:all` stands for every card of this machine.
+    /// Opens each of `names` as [`Device::open`] does. `card:all` stands for every visible card.
     pub fn open_all(names: &[impl AsRef<str>], precision: Precision) -> Result<Vec<Self>> {
         let mut devices: Vec<Self> = Vec::new();
         for name in names.iter().map(AsRef::as_ref) {

@@ -49,6 +49,7 @@ pub use lensing_model::{
     Prompt, Result, Segmentation, Timing, overlay,
 };
 pub use lensing_model_vit::{Pixels, Preprocessor, Resize};
+pub use lensing_runtime::shutdown::wait_for_cards;
 pub use pipeline::Pipeline;
 pub use pretrained::Pretrained;
 pub use profile::{Activity, Profile, ProfiledOp, Profiler, Times};

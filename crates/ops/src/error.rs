@@ -26,6 +26,13 @@ pub enum Error {
          build that layer with Accuracy::Fp32, or run on the cpu"
     )]
     Logits { layer: String },
+    #[error(
+        "{device} gives wrong results in {kernel}; run `lensing reset`, and if that does not help `lensing selftest`"
+    )]
+    Miscomputes {
+        device: String,
+        kernel: &'static str,
+    },
     #[error("a kernel wrote past the end of {0}")]
     Overrun(String),
 }

@@ -27,7 +27,7 @@ mod target;
 mod tiles;
 
 pub use compile::{Compiled, compile, trace};
-pub use device::Tensix;
+pub use device::{Tensix, vet};
 pub use precision::Precision;
 pub use roofline::{BANK_BYTES_PER_SECOND, LINK_BYTES_PER_CYCLE};
 pub use target::{Options, Target};

@@ -1,8 +1,9 @@
 //! All that the compiler knows of a device.
 
 use lensing_chip::abi::l1::{ARENA_END, ARENA_START};
+use lensing_chip::dram_ports::DramPorts;
 use lensing_chip::grid::{CoreGrid, MAX_DRAM_BANKS};
-use lensing_runtime::{Capabilities, Device};
+use lensing_runtime::Device;
 
 use crate::Precision;
 
@@ -27,6 +28,8 @@ pub struct Target {
     pub grid: CoreGrid,
     /// The number of DRAM banks.
     pub dram_banks: usize,
+    /// The port of each bank that each NoC uses.
+    pub dram_ports: DramPorts,
     /// Whether kernels may use `SFPLOADMACRO`.
     pub has_load_macro: bool,
     /// The precision, and the switches for tests.
@@ -39,6 +42,7 @@ impl Target {
         Self {
             grid: CoreGrid::P150,
             dram_banks: MAX_DRAM_BANKS as usize,
+            dram_ports: DramPorts::P150,
             has_load_macro: true,
             options,
         }
@@ -46,11 +50,11 @@ impl Target {
 
     /// The card that `device` drives.
     pub fn of(device: &Device, options: Options) -> Self {
-        let Capabilities { load_macro, .. } = device.capabilities();
         Self {
             grid: device.grid(),
             dram_banks: device.dram_banks() as usize,
-            has_load_macro: load_macro,
+            dram_ports: device.dram_ports(),
+            has_load_macro: device.uses_load_macros() == Some(true),
             options,
         }
     }

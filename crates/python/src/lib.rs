@@ -36,6 +36,7 @@ mod _native {
     use std::ffi::OsString;
 
     use pyo3::prelude::*;
+    use pyo3::types::PyCFunction;
 
     #[pymodule_export]
     use crate::{
@@ -47,6 +48,15 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// After an unhandled Ctrl-C Python ends by the signal, and C's `exit` never runs.
+    #[pymodule_init]
+    fn wait_for_cards_at_exit(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let py = module.py();
+        let wait = PyCFunction::new_closure(py, None, None, |_, _| lensing::wait_for_cards())?;
+        py.import("atexit")?.call_method1("register", (wait,))?;
+        Ok(())
+    }
 
     /// The model that does `task` unless another is named.
     #[pyfunction]

@@ -10,49 +10,73 @@ use lensing_chip::memory_map::{self as map, Risc};
 
 use crate::Result;
 use crate::link::Link;
-use crate::telemetry::ChipLayout;
+use crate::telemetry::{Board, ChipLayout};
 
 /// Long enough for the transfers of a stopped RISC-V core to land.
 const SETTLING_TIME: Duration = Duration::from_micros(100);
+/// The bits of [`map::UNIT_CLOCK_GATING`] that the vendor's kernels run with.
+const IDLE_UNITS: u32 = 0x3F;
+
+/// What the RISC-V cores do as they start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Start {
+    /// They set only what they rely on, as a simulator that starts afresh needs.
+    Plain,
+    /// They clear the coprocessor first, and keep its idle units clocked for the next [`halt`].
+    Ungated,
+    /// They clear it, and let the clocks of idle units stop.
+    Gated,
+}
 
 /// Holds every RISC-V core of the grid in reset, and where possible clears the units that they fed.
+///
+/// A unit whose clock is gated may miss that. The host reaches only one of the two registers with gates.
 pub(crate) fn halt(link: &mut Link, grid: CoreGrid) -> Result<()> {
-    let hold =
-        |link: &mut Link, core, bits| link.write_words(grid.node(core), &[(map::SOFT_RESET, bits)]);
-    for core in 0..grid.cores() {
-        hold(link, core, map::SOFT_RESET_ALL_CORES)?;
+    const HOLD: (u32, u32) = (map::SOFT_RESET, map::SOFT_RESET_ALL_CORES);
+    const PULSE: (u32, u32) = (
+        map::SOFT_RESET,
+        map::SOFT_RESET_ALL_CORES | map::SOFT_RESET_UNITS,
+    );
+    let nodes = (0..grid.cores()).map(|core| grid.node(core));
+    for node in nodes.clone() {
+        link.write_words(node, &[HOLD])?;
     }
     link.pause(SETTLING_TIME)?;
     if link.capabilities().unit_resets {
-        for core in 0..grid.cores() {
-            hold(
-                link,
-                core,
-                map::SOFT_RESET_ALL_CORES | map::SOFT_RESET_UNITS,
-            )?;
-            hold(link, core, map::SOFT_RESET_ALL_CORES)?;
+        for node in nodes {
+            let gates = link.read_value(node, map::BLOCK_CLOCK_GATING)?;
+            link.write_words(node, &[(map::BLOCK_CLOCK_GATING, 0), PULSE])?;
+            link.write_words(node, &[HOLD, (map::BLOCK_CLOCK_GATING, gates)])?;
         }
     }
     Ok(())
 }
 
 /// Copies the images to every halted Tensix core.
-pub(crate) fn load(link: &mut Link, grid: CoreGrid) -> Result<()> {
+pub(crate) fn load(link: &mut Link, board: Board) -> Result<()> {
+    let grid = board.layout.grid;
     for node in (0..grid.cores()).map(|core| grid.node(core)) {
         for risc in Risc::ALL {
-            link.write(
-                node,
-                l1::image(risc).start,
-                lensing_kernels_riscv::image(risc),
-            )?;
+            let image = lensing_kernels_riscv::image(risc);
+            // B's image has zeros in the throttle's line, which must not replace what the card's firmware put there.
+            if risc == Risc::B && board.throttles {
+                link.write(node, 0, &image[..map::THROTTLE as usize])?;
+                link.write(
+                    node,
+                    map::THROTTLE_END,
+                    &image[map::THROTTLE_END as usize..],
+                )?;
+            } else {
+                link.write(node, l1::image(risc).start, image)?;
+            }
         }
     }
     Ok(())
 }
 
 /// Releases the RISC-V cores of every Tensix core, which must be halted and loaded.
-pub(crate) fn start(link: &mut Link, layout: ChipLayout) -> Result<()> {
-    let grid = layout.grid;
+pub(crate) fn start(link: &mut Link, board: Board, start: Start) -> Result<()> {
+    let ChipLayout { grid, banks } = board.layout;
     // Only the leader touches host memory, so one word to it is all that a killed process needs.
     link.write_on_close(
         grid.node(0),
@@ -71,7 +95,7 @@ pub(crate) fn start(link: &mut Link, layout: ChipLayout) -> Result<()> {
         (map::SOFT_RESET, 0),
     ]);
 
-    let mut state = initial_state(layout, link.host_address, link.capabilities().unit_resets);
+    let mut state = initial_state(board, link.host_address, start);
     for index in 0..grid.cores() {
         let node = grid.node(index);
         let (col, row) = grid.position(index);
@@ -82,7 +106,7 @@ pub(crate) fn start(link: &mut Link, layout: ChipLayout) -> Result<()> {
             cols: grid.cols,
             rows: grid.rows,
             tiles: grid.cores(),
-            banks: layout.banks,
+            banks,
         };
         put(
             &mut state,
@@ -96,20 +120,18 @@ pub(crate) fn start(link: &mut Link, layout: ChipLayout) -> Result<()> {
 }
 
 /// What every Tensix core starts with between its images and its arena, but for its place.
-fn initial_state(
-    ChipLayout { grid, banks }: ChipLayout,
-    host_address: u64,
-    may_be_used: bool,
-) -> Vec<u8> {
+fn initial_state(board: Board, host_address: u64, start: Start) -> Vec<u8> {
+    let ChipLayout { grid, banks } = board.layout;
     let mut identity = Identity {
-        may_be_used: may_be_used.into(),
+        may_be_used: (start != Start::Plain).into(),
+        unit_gates: if start == Start::Gated { IDLE_UNITS } else { 0 },
         host_node: NocNode::PCIE.bits(),
         host_address: [host_address as u32, (host_address >> 32) as u32],
         ..Identity::default()
     };
     for (noc, nodes) in (0..).zip(&mut identity.bank_nodes) {
         for (bank, node) in (0..banks).zip(nodes) {
-            *node = NocNode::dram_for_noc(bank, noc).bits();
+            *node = board.ports.node(bank, noc).bits();
         }
     }
     let core_nodes: &mut [u16] = bytemuck::cast_slice_mut(&mut identity.core_nodes);

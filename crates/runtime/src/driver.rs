@@ -14,13 +14,17 @@ pub struct Capabilities {
     pub unit_resets: bool,
     /// Whether the vector unit has `SFPLOADMACRO`, and the modes of `SFPSHFT2` and `SFPLUTFP32` that ttsim lacks.
     pub load_macro: bool,
+    /// Whether it outlives the process, and may differ from its documentation. If so, the process waits for its work
+    /// before it ends, and load macros are tried before they are used.
+    pub is_card: bool,
 }
 
 impl Capabilities {
     /// The capabilities of a card.
-    pub const ALL: Capabilities = Capabilities {
+    pub const CARD: Capabilities = Capabilities {
         unit_resets: true,
         load_macro: true,
+        is_card: true,
     };
 }
 

@@ -18,6 +18,15 @@ pub enum Error {
     #[error("this machine has no Blackhole card; `lspci -d 1e52:` lists Tenstorrent's devices")]
     NoCard,
     #[error(
+        "TT_VISIBLE_DEVICES={list:?} hides every Blackhole card; change it, or name one as card:N"
+    )]
+    NoneVisible { list: String },
+    #[error(
+        "TT_VISIBLE_DEVICES has {entry:?}, which is none of the {count} devices here; give positions from 0, in the \
+         order of the PCI addresses, or such addresses"
+    )]
+    NotVisible { entry: String, count: usize },
+    #[error(
         "a Blackhole is on the PCI bus but has no device file; load tt-kmd with `sudo modprobe tenstorrent`"
     )]
     NoDriver,

@@ -4,7 +4,7 @@ use lensing_chip::grid::CLOCK_HZ;
 
 use crate::file::Release;
 use crate::link::Link;
-use crate::{ChipLayout, Device, Driver, Telemetry, probes};
+use crate::{Device, Driver, Telemetry, probes};
 
 /// How a check ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,15 +57,28 @@ impl Finding {
 
 /// Opens a device as [`Device::open`] does, and runs the probes. The findings end with the first bad one.
 pub fn examine(driver: Box<dyn Driver>) -> Vec<Finding> {
+    examine_further(driver, |_| None)
+}
+
+/// Like [`examine`], with one more check for a device that has passed all others.
+pub fn examine_further(
+    driver: Box<dyn Driver>,
+    last: fn(&Device) -> Option<Finding>,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Err(failure) = climb(driver, &mut |finding| findings.push(finding)) {
-        findings.push(failure);
-    }
+    let outcome = open(driver, &mut |finding| findings.push(finding)).and_then(|device| {
+        for (subject, probe) in probes::ALL {
+            let outcome = probe(&device).map_err(|error| Finding::bad(subject, error))?;
+            findings.push(Finding::good(subject, outcome));
+        }
+        Ok(last(&device))
+    });
+    findings.extend(outcome.unwrap_or_else(Some));
     findings
 }
 
-/// Like [`examine`], but tells `note` of each check that passes, and gives the device or the check that failed.
-pub fn climb(driver: Box<dyn Driver>, note: &mut dyn FnMut(Finding)) -> Result<Device, Finding> {
+/// Opens a device as [`Device::open`] does. Tells `note` of each step that passes, and gives the one that fails.
+pub fn open(driver: Box<dyn Driver>, note: &mut dyn FnMut(Finding)) -> Result<Device, Finding> {
     let mut link = Link::open(driver).map_err(|error| Finding::bad("driver", error))?;
     note(driver_finding(link.release));
 
@@ -104,17 +117,26 @@ pub fn climb(driver: Box<dyn Driver>, note: &mut dyn FnMut(Finding)) -> Result<D
         format!("{banks} of DRAM, all trained"),
     ));
 
-    let device = Device::boot(link, ChipLayout { grid, banks })
-        .map_err(|error| Finding::bad("cores", error))?;
-    note(Finding::good(
-        "cores",
-        "all five RISC-V cores start on every Tensix core",
-    ));
-
-    for (subject, probe) in probes::ALL {
-        let outcome = probe(&device).map_err(|error| Finding::bad(subject, error))?;
-        note(Finding::good(subject, outcome));
+    let board = telemetry
+        .board(&link)
+        .map_err(|error| Finding::bad("banks", error))?;
+    let (device, was_left_unfinished) =
+        Device::take_over(link, board).map_err(|error| Finding::bad("cores", error))?;
+    if was_left_unfinished {
+        note(Finding::good(
+            "recovery",
+            "an earlier process left a replay unfinished, and the card works again",
+        ));
     }
+    note(if device.is_uncleared() {
+        Finding::doubtful(
+            "cores",
+            "they start only if they keep what earlier programs left in the coprocessor; \
+             run `lensing reset` after any other program, and report this",
+        )
+    } else {
+        Finding::good("cores", "all five RISC-V cores start on every Tensix core")
+    });
     Ok(device)
 }
 

@@ -152,6 +152,8 @@ impl DriverInfo {
 impl Reset {
     /// The size of the fields that the driver fills.
     pub const OUTPUT_BYTES: u32 = 8;
+    /// The step that resets the PCIe link, from the bridge above the card.
+    pub const LINK: u32 = 1;
     /// The step that resets the chip.
     pub const CHIP: u32 = 4;
     /// The step that sets the card up again afterwards.

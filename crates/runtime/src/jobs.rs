@@ -6,21 +6,23 @@ use std::time::Duration;
 
 use lensing_chip::abi::l1::{MAILBOX, STAMP_WORDS, STAMPS};
 use lensing_chip::abi::mailbox::{
-    HOST_COMPLETION, HOST_DATA, Job, JobKind, Mailbox, NOT_BOOTED, REPORTED, SIGNATURE,
+    HOST_COMPLETION, HOST_DATA, Job, JobKind, Mailbox, NOT_BOOTED, REPORTED,
 };
-use lensing_chip::memory_map::{L1_BYTES, Risc, SOFT_RESET};
+use lensing_chip::memory_map::{L1_BYTES, Risc};
 
+use crate::boot::Start;
 use crate::link::Link;
-use crate::telemetry::ChipLayout;
-use crate::{Awaited, Error, Hang, Result, StuckRisc, boot};
+use crate::shutdown::RunningJob;
+use crate::telemetry::{Board, ChipLayout};
+use crate::{Awaited, Error, Hang, Result, StuckRisc, boot, recovery};
 
 /// How often, in the device's time, the host looks at the leader's progress.
-const PROGRESS_INTERVAL: Duration = Duration::from_micros(100);
+pub(crate) const PROGRESS_INTERVAL: Duration = Duration::from_micros(100);
 /// Booting takes a few thousand cycles, so the host looks sooner.
 const BOOT_INTERVAL: Duration = Duration::from_micros(20);
 const BOOT_TIMEOUT: Duration = Duration::from_millis(100);
 /// Twenty times what the longest command needs.
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 
 const JOB: u32 = MAILBOX + offset_of!(Mailbox, job) as u32;
 const DOORBELL: u32 = MAILBOX + offset_of!(Mailbox, doorbell) as u32;
@@ -35,33 +37,47 @@ pub(crate) struct Firmware {
     /// Jobs since boot. Like the firmware's counters, it wraps.
     jobs: u32,
     hung: bool,
+    /// Whether the cores would start only without clearing what an earlier program left.
+    pub is_uncleared: bool,
 }
 
 impl Firmware {
     /// Starts the firmware on every RISC-V core, whatever ran before.
-    pub fn boot(link: Link, layout: ChipLayout) -> Result<Firmware> {
+    pub fn boot(link: Link, board: Board) -> Result<Firmware> {
         let mut firmware = Firmware {
             link,
-            layout,
+            layout: board.layout,
             timeout: DEFAULT_TIMEOUT,
             jobs: 0,
             hung: false,
+            is_uncleared: false,
         };
-        firmware.let_finish()?;
-        boot::halt(&mut firmware.link, layout.grid)?;
-        boot::load(&mut firmware.link, layout.grid)?;
-        firmware.start()?;
-        // Instructions that an earlier program left queued may have run only now, and moved the Src banks. A start
-        // ends with every Tensix thread empty, so a second one begins from a known state.
-        if firmware.link.capabilities().unit_resets {
-            boot::halt(&mut firmware.link, layout.grid)?;
-            firmware.start()?;
+        boot::halt(&mut firmware.link, board.layout.grid)?;
+        boot::load(&mut firmware.link, board)?;
+        if !firmware.link.capabilities().unit_resets {
+            firmware.start(board, Start::Plain)?;
+            return Ok(firmware);
+        }
+        // Instructions that an earlier program left queued may run only in the first start, and move the Src banks. It
+        // ends with every Tensix thread empty and no unit gated, so the second begins from a known state.
+        let cleared = firmware.start(board, Start::Ungated).and_then(|()| {
+            boot::halt(&mut firmware.link, board.layout.grid)?;
+            firmware.start(board, Start::Gated)
+        });
+        match cleared {
+            // No card has run the code that clears, so it may be what keeps the cores from starting.
+            Err(Error::Unusable { .. }) => {
+                boot::halt(&mut firmware.link, board.layout.grid)?;
+                firmware.start(board, Start::Plain)?;
+                firmware.is_uncleared = true;
+            }
+            outcome => outcome?,
         }
         Ok(firmware)
     }
 
-    fn start(&mut self) -> Result<()> {
-        boot::start(&mut self.link, self.layout)?;
+    fn start(&mut self, board: Board, start: Start) -> Result<()> {
+        boot::start(&mut self.link, board, start)?;
         let deadline = self.link.now() + BOOT_TIMEOUT;
         for core in 0..self.layout.grid.cores() {
             loop {
@@ -95,38 +111,6 @@ impl Firmware {
             ),
         };
         Ok(self.link.unusable(reason))
-    }
-
-    /// Gives a job that nobody waits for any more, such as a killed process's, the time to end.
-    ///
-    /// To stop RISC-V cores at work could leave a Tensix thread waiting, or a multicast's path reserved, until a reset.
-    fn let_finish(&mut self) -> Result<()> {
-        let soft_reset: u32 = self.link.read_value(self.layout.grid.node(0), SOFT_RESET)?;
-        if soft_reset & Risc::B.reset_bit() != 0 {
-            return Ok(());
-        }
-        let mut epoch = None;
-        let mut moved = self.link.now();
-        loop {
-            let now = self.link.now();
-            let Mailbox {
-                signature,
-                doorbell,
-                completed,
-                released,
-                ..
-            } = self.mailbox(0)?;
-            if epoch.replace(released.value) != Some(released.value) {
-                moved = now;
-            }
-            if signature.value != SIGNATURE
-                || completed.value == doorbell.value
-                || now - moved > self.timeout
-            {
-                return Ok(());
-            }
-            self.link.pause(PROGRESS_INTERVAL)?;
-        }
     }
 
     /// Runs some commands. `describe` names one by its place among them, and `on_progress` hears how many have
@@ -209,6 +193,7 @@ impl Firmware {
                 device: self.link.name(),
             });
         }
+        let _running = self.link.capabilities().is_card.then(RunningJob::begin);
         let leader = self.layout.grid.node(0);
         let first_epoch: u32 = self.link.read_value(leader, RELEASED)?;
         self.link.write(leader, JOB, bytemuck::bytes_of(&job))?;
@@ -304,7 +289,7 @@ impl Drop for Firmware {
     fn drop(&mut self) {
         // If these fail the card is gone, and the driver's clean-up still keeps the leader from host memory.
         if !self.hung {
-            let _ = self.let_finish();
+            let _ = recovery::let_finish(&mut self.link, self.layout.grid, self.timeout);
         }
         let _ = boot::halt(&mut self.link, self.layout.grid);
     }

@@ -17,6 +17,8 @@ pub mod ioctl;
 mod jobs;
 mod link;
 pub mod probes;
+mod recovery;
+pub mod shutdown;
 mod telemetry;
 
 pub use buffer::Buffer;

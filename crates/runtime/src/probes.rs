@@ -1,7 +1,7 @@
 //! Short exercises of a booted device whose right answers are known. Each gives what it did, or where it went wrong.
 
-use lensing_chip::abi::kernels::RelayArgs;
-use lensing_chip::abi::l1::ARENA_END;
+use lensing_chip::abi::kernels::{DelayArgs, RelayArgs};
+use lensing_chip::abi::l1::{ARENA_END, ARENA_START};
 
 use crate::{Buffer, CommandBuffer, Device, Error, Result};
 
@@ -121,7 +121,7 @@ fn dram(device: &Device) -> Result<String> {
     ))
 }
 
-fn noc(device: &Device) -> Result<String> {
+pub(crate) fn noc(device: &Device) -> Result<String> {
     /// Two linked packets.
     const PAGE_BYTES: u32 = 17 << 10;
     let source = device.allocate(PAGE_BYTES, device.grid().cols + device.grid().rows)?;
@@ -140,4 +140,24 @@ fn noc(device: &Device) -> Result<String> {
         },
     )?;
     Ok("reads, writes, multicasts and atomics reach every Tensix core on both NoCs".to_owned())
+}
+
+/// Whether the delays of load macros count instructions when they are told to, on every Tensix core.
+pub fn delays_count_instructions(device: &Device) -> Result<bool> {
+    let expected = std::f32::consts::PI.to_bits();
+    let mut commands = CommandBuffer::new();
+    commands.push(
+        "probe",
+        &DelayArgs {
+            result: ARENA_START,
+            expected,
+        },
+    );
+    device.replay(&device.load(commands)?, &mut |_, _| {})?;
+    for core in 0..device.grid().cores() {
+        if device.read_l1(core, ARENA_START, size_of::<u32>())? != expected.to_le_bytes() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

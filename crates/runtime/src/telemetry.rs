@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use lensing_chip::arc;
+use lensing_chip::dram_ports::DramPorts;
 use lensing_chip::grid::{CoreGrid, MAX_DRAM_BANKS, NocNode};
 
 use crate::file::Release;
@@ -25,6 +26,15 @@ pub struct ChipLayout {
     pub banks: u32,
 }
 
+/// All that booting needs to know of a card.
+#[derive(Clone, Copy)]
+pub(crate) struct Board {
+    pub layout: ChipLayout,
+    pub ports: DramPorts,
+    /// Whether the card's firmware has written the throttle word since the card was opened.
+    pub throttles: bool,
+}
+
 /// The values that the card's firmware publishes, by their tags.
 #[derive(Debug)]
 pub struct Telemetry(HashMap<u16, u32>);
@@ -36,7 +46,13 @@ impl Telemetry {
             device: device.to_owned(),
             reason: reason.to_owned(),
         };
-        if read(arc::BOOT_STATUS)? & arc::BOOT_READY == 0 {
+        let state = read(arc::BOOT_STATUS)? & arc::BOOT_STATE;
+        if state & arc::BOOT_FAILED == arc::BOOT_FAILED {
+            return Err(unusable(
+                "its management firmware failed to start the chip; check its power cable, then run `lensing reset`",
+            ));
+        }
+        if state != arc::BOOTED {
             return Err(unusable(
                 "its management firmware has not started; wait, or run `lensing reset`",
             ));
@@ -93,6 +109,22 @@ impl Telemetry {
         self.0.get(&arc::TAG_CLOCK_MHZ).copied()
     }
 
+    /// The power that the chip's cores draw, in watts.
+    pub fn core_watts(&self) -> Option<u32> {
+        self.0.get(&arc::TAG_CORE_WATTS).copied()
+    }
+
+    /// The power that the whole board draws, in watts.
+    pub fn board_watts(&self) -> Option<u32> {
+        self.0.get(&arc::TAG_BOARD_WATTS).copied()
+    }
+
+    /// The chip's temperature in degrees Celsius.
+    pub fn celsius(&self) -> Option<f32> {
+        let fixed = self.0.get(&arc::TAG_TEMPERATURE)?.cast_signed();
+        Some(fixed as f32 / 65536.0)
+    }
+
     /// The version of the firmware bundle.
     pub fn firmware(&self) -> Option<String> {
         let [major, minor, patch, _] = self.0.get(&arc::TAG_FIRMWARE)?.to_be_bytes();
@@ -126,18 +158,42 @@ impl Telemetry {
     /// The number of usable DRAM banks, or why they cannot be used.
     pub(crate) fn banks(&self) -> std::result::Result<u32, String> {
         let banks = self.mask(arc::TAG_DRAM_BANKS, MAX_DRAM_BANKS);
-        let trained = |bank: u32| {
-            self.0
-                .get(&arc::TAG_DRAM_STATUS)
-                .is_none_or(|status| status >> (2 * bank) & 3 == 1)
-        };
-        match (0..MAX_DRAM_BANKS).find(|&bank| banks >> bank & 1 == 1 && !trained(bank)) {
-            Some(bank) => Err(format!(
-                "DRAM bank {bank} is not trained; check its power cable, then run `lensing reset`"
-            )),
-            None if banks == 0 => Err("it reports no DRAM; check its power cable".to_owned()),
-            None => Ok(banks.count_ones()),
+        const ADVICE: &str = "check its power cable, then run `lensing reset`";
+        let status = self.0.get(&arc::TAG_DRAM_STATUS);
+        for bank in (0..MAX_DRAM_BANKS).filter(|bank| banks >> bank & 1 == 1) {
+            if status.is_some_and(|status| status >> (2 * bank) & 3 != 1) {
+                return Err(format!("DRAM bank {bank} is not trained; {ADVICE}"));
+            }
+            if status.is_some_and(|status| status >> (17 + 2 * bank) & 1 == 1) {
+                return Err(format!(
+                    "DRAM bank {bank} has failed its self-test; {ADVICE}"
+                ));
+            }
         }
+        match banks.count_ones() {
+            0 => Err("it reports no DRAM; check its power cable".to_owned()),
+            count => Ok(count),
+        }
+    }
+
+    /// What booting needs to know, or why the card cannot be used.
+    pub(crate) fn board(&self, link: &Link) -> Result<Board> {
+        let published = self
+            .0
+            .get(&arc::TAG_DRAM_PORTS)
+            .copied()
+            .unwrap_or(DramPorts::RELEASED);
+        let unknown = || {
+            link.unusable(format!("its firmware uses DRAM ports that lensing does not know ({published:#x}); update lensing"))
+        };
+        Ok(Board {
+            layout: self.layout().map_err(|reason| link.unusable(reason))?,
+            ports: DramPorts::new(published, self.mask(arc::TAG_DRAM_BANKS, MAX_DRAM_BANKS))
+                .ok_or_else(unknown)?,
+            // It writes the word at each request for power.
+            throttles: link.release >= Release::POWER
+                && self.0.get(&arc::TAG_FIRMWARE) >= Some(&arc::FIRST_TO_THROTTLE),
+        })
     }
 
     /// What works, or why the card cannot be used.

@@ -5,6 +5,7 @@
 
 pub mod attention;
 pub mod custom;
+pub mod delay;
 pub mod elementwise;
 pub mod gather;
 pub mod gemv;
@@ -36,4 +37,5 @@ kernels! {
     splice: SpliceArgs,
     select: SelectArgs,
     stencil: StencilArgs,
+    delay: DelayArgs,
 }

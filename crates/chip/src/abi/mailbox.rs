@@ -50,6 +50,8 @@ shared! {
         /// Not zero if another program may have left state in the coprocessor. A simulator that starts afresh may
         /// refuse what clears it.
         pub may_be_used: u32,
+        /// What such a core leaves in [`UNIT_CLOCK_GATING`](crate::memory_map::UNIT_CLOCK_GATING).
+        pub unit_gates: u32,
         /// The node of the PCIe controller.
         pub host_node: u32,
         /// The NoC address of the host buffer, low word first.

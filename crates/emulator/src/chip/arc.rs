@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use lensing_chip::arc::*;
-use lensing_chip::grid::{CoreGrid, MAX_DRAM_BANKS};
+use lensing_chip::grid::MAX_DRAM_BANKS;
 
+use super::Options;
 use crate::fault::{Result, refuse, require};
 
 const TABLE: u64 = MEMORY.start + 0x100;
@@ -13,8 +14,6 @@ const CONTROL: u64 = MEMORY.start + 0x300;
 const QUEUE: u64 = MEMORY.start + 0x400;
 const QUEUE_SLOTS: u32 = 4;
 const TABLE_VERSION: u32 = 1;
-/// The processor has started, and is ready.
-const BOOTED: u32 = 4 | BOOT_READY;
 /// 19.5, the first that fuses two columns off.
 const FIRMWARE: u32 = 0x1305_0000;
 /// Messages that change nothing here: the two chip states, the watchdog's period, and a test.
@@ -28,17 +27,27 @@ pub struct Processor {
 }
 
 impl Processor {
-    pub fn new(grid: CoreGrid, banks: u32, clock_hz: u64) -> Self {
-        // The banks that are fused off are not the last ones: only translation moves them there.
+    pub fn new(options: &Options) -> Self {
+        let &Options {
+            grid,
+            banks,
+            clock_hz,
+            ..
+        } = options;
         let fused = MAX_DRAM_BANKS - banks;
-        let telemetry = [
+        let mut telemetry = vec![
             (TAG_CLOCK_MHZ, IDLE_CLOCK_MHZ),
             (TAG_DRAM_STATUS, 0x5555 >> (2 * fused) << (2 * fused)),
             (TAG_FIRMWARE, FIRMWARE),
             (TAG_TENSIX_COLUMNS, (1 << grid.cols) - 1),
-            (TAG_DRAM_BANKS, ((1 << banks) - 1) << fused),
+            (TAG_DRAM_BANKS, options.usable_banks()),
             (TAG_NOC_TRANSLATION, 1),
         ];
+        telemetry.extend(
+            options
+                .management_ports
+                .map(|ports| (TAG_DRAM_PORTS, ports)),
+        );
         let mut words = HashMap::from([
             (BOOT_STATUS, BOOTED),
             (TELEMETRY_TABLE, TABLE as u32),
@@ -88,7 +97,8 @@ impl Processor {
         Ok(())
     }
 
-    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result {
+    /// Gives whether this made it answer a request for power.
+    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<bool> {
         require!(
             address.is_multiple_of(4) && bytes.len() == 4,
             "the management processor is written word by word"
@@ -102,20 +112,21 @@ impl Processor {
         );
         self.words
             .insert(address, bytemuck::pod_read_unaligned(bytes));
-        Ok(())
+        Ok(false)
     }
 
-    /// Answers the oldest request, if there is one.
-    fn answer(&mut self) -> Result {
+    /// Answers the oldest request, if there is one, and gives whether it was for power.
+    fn answer(&mut self) -> Result<bool> {
         let position = self.word(QUEUE + queue::REQUEST_READ)? % (2 * QUEUE_SLOTS);
         if position == self.word(QUEUE + queue::REQUEST_WRITE)? {
-            return Ok(());
+            return Ok(false);
         }
         let slot = |ring: u32| {
             QUEUE + queue::SLOT_BYTES * u64::from(1 + ring * QUEUE_SLOTS + position % QUEUE_SLOTS)
         };
         let message = self.word(slot(0))?;
-        if message as u8 == queue::SET_POWER {
+        let sets_power = message as u8 == queue::SET_POWER;
+        if sets_power {
             self.power = (message >> 16) as u16;
             let mhz = if self.has_powered(power::FAST_CLOCK) {
                 self.fast_clock_mhz
@@ -136,6 +147,6 @@ impl Processor {
             (QUEUE + queue::REQUEST_READ, next),
             (QUEUE + queue::RESPONSE_WRITE, next),
         ]);
-        Ok(())
+        Ok(sets_power)
     }
 }

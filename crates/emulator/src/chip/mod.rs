@@ -3,18 +3,21 @@
 mod arc;
 mod dram;
 mod pcie;
+mod power;
 mod transfers;
 
 use std::num::NonZero;
 use std::sync::Arc;
 
-use lensing_chip::arc::power;
+use lensing_chip::arc::power::{DRAM, TENSIX};
+use lensing_chip::dram_ports::DramPorts;
 use lensing_chip::grid::{CLOCK_HZ, CoreGrid, MAX_DRAM_BANKS, NocNode};
 
 use crate::activity::ActivityLog;
 use crate::agenda::NEVER;
 use crate::coprocessor::VectorCache;
 use crate::fault::{Result, refuse, require};
+use crate::inject::MacroDefect;
 use crate::l1::L1;
 use crate::noc::{NocEndpoint, NocEvent, Nocs, Rectangle};
 use crate::pci::{Bar, Fault, HostMemory, PciDevice};
@@ -47,6 +50,11 @@ pub struct Options {
     /// Lets a multicast wait for another that holds one of its routers, as on a card that is lucky. If not, it is a
     /// fault.
     pub crossing_multicasts: bool,
+    /// What the firmware publishes as [`TAG_DRAM_PORTS`](lensing_chip::arc::TAG_DRAM_PORTS), if anything. A request on
+    /// NoC 1 to one of those ports is then a fault.
+    pub management_ports: Option<u32>,
+    /// For tests: how the load macros differ from the documented ones.
+    pub macro_defect: Option<MacroDefect>,
     /// Cycles that Tensix cores run ahead of the NoCs. A busy core's coprocessor may hear of an arrival this much late,
     /// so a short window predicts time better, and a long one is faster.
     pub window: NonZero<u64>,
@@ -71,10 +79,23 @@ impl Default for Options {
             timing_only: false,
             schedule: 0,
             crossing_multicasts: false,
+            management_ports: None,
+            macro_defect: None,
             window: WINDOW,
             threads,
             vectorised: true,
         }
+    }
+}
+
+impl Options {
+    /// The banks that are fused off are not the last ones: only translation moves them there.
+    fn usable_banks(&self) -> u32 {
+        ((1 << self.banks) - 1) << (MAX_DRAM_BANKS - self.banks)
+    }
+
+    pub(crate) fn dram_ports(&self) -> Option<DramPorts> {
+        DramPorts::new(self.management_ports?, self.usable_banks())
     }
 }
 
@@ -92,6 +113,8 @@ pub struct Chip {
     shared: ChipResources,
     dram: Vec<dram::DramBank>,
     management: arc::Processor,
+    /// The management firmware's counter, which is odd while it throttles.
+    throttle: u32,
     pcie: PcieNode,
     payloads: Payloads,
     /// After a fault time stands still, though the host may still look around.
@@ -114,6 +137,7 @@ impl Chip {
         } = options;
         let core = |index| {
             let mut core = TensixCore::new(index as u8, grid.node(index));
+            core.bus.coprocessor.set_macro_defect(options.macro_defect);
             if schedule != 0 {
                 let seed = schedule
                     .wrapping_mul(grid.cores().into())
@@ -127,7 +151,7 @@ impl Chip {
         } else {
             ArithmeticPool::new(threads, vectorised)
         };
-        Self {
+        let mut chip = Self {
             grid,
             clock_hz,
             now: 0,
@@ -144,11 +168,14 @@ impl Chip {
                 vector_cache: VectorCache::new(),
             },
             dram: (0..banks).map(|_| dram::DramBank::new()).collect(),
-            management: arc::Processor::new(grid, banks, clock_hz),
+            management: arc::Processor::new(&options),
+            throttle: 0,
             pcie: PcieNode::new(),
             payloads: Payloads::default(),
             fault: None,
-        }
+        };
+        chip.follow_power();
+        chip
     }
 
     /// From now on, notes every reading of a wall clock.
@@ -159,6 +186,7 @@ impl Chip {
     /// Fills registers and counters with what another program might have left there.
     pub fn leave_used(&mut self) {
         for TensixCore { bus, .. } in &mut self.cores {
+            bus.gate_clocks();
             bus.nius.leave_used();
             bus.coprocessor.leave_used();
         }
@@ -226,10 +254,7 @@ impl Chip {
     }
 
     fn bank(&mut self, bank: u8) -> Result<&mut dram::DramBank> {
-        require!(
-            self.management.has_powered(power::DRAM),
-            "DRAM is powered down"
-        );
+        require!(self.management.has_powered(DRAM), "DRAM is powered down");
         let Some(memory) = self.dram.get_mut(usize::from(bank)) else {
             refuse!("DRAM bank {bank} is fused off")
         };
@@ -240,7 +265,7 @@ impl Chip {
     fn aimed_at(&self, node: NocNode) -> Result<NocEndpoint> {
         let endpoint = NocEndpoint::at(self.grid, node)?;
         let gated =
-            matches!(endpoint, NocEndpoint::Core(_)) && !self.management.has_powered(power::TENSIX);
+            matches!(endpoint, NocEndpoint::Core(_)) && !self.management.has_powered(TENSIX);
         require!(!gated, "Tensix core {node} is powered down");
         Ok(endpoint)
     }
@@ -293,7 +318,12 @@ impl Chip {
                 let (memory, at) = self.pcie.translate(address, bytes.len())?;
                 memory.write(at, bytes)
             }
-            NocEndpoint::Arc => self.management.write(address, bytes),
+            NocEndpoint::Arc => {
+                if self.management.write(address, bytes)? {
+                    self.follow_power();
+                }
+                Ok(())
+            }
         }
     }
 }
@@ -371,7 +401,7 @@ impl PciDevice for Chip {
     fn advance(&mut self, cycles: u64) -> Result<u64> {
         /// Leaves the agenda its spare bits: about 27 years.
         const END_OF_TIME: u64 = 1 << 60;
-        if !self.management.has_powered(power::TENSIX) {
+        if !self.management.has_powered(TENSIX) {
             return Ok(cycles);
         }
         let start = self.now;

@@ -12,6 +12,7 @@ use super::vector_decode::{
 use super::{Coprocessor, Surroundings, UnitPipeline};
 use crate::datapath::vector::{BONUS, LaneFunction, WRITABLE};
 use crate::fault::{Result, refuse, require};
+use crate::inject::MacroDefect;
 use crate::timing::coprocessor::VECTOR_LATENCY;
 
 const MACROS: usize = 4;
@@ -57,6 +58,8 @@ pub struct MacroQueue {
     late: Late,
     /// The thread whose macros are waiting, unless it has drained and so has nothing more to issue.
     pub owner: Option<usize>,
+    /// An injected defect. What it breaks gives wrong values and no fault, as on a card.
+    defect: Option<MacroDefect>,
 }
 
 impl MacroQueue {
@@ -177,6 +180,7 @@ impl MacroQueue {
     fn counts_instructions(&self) -> bool {
         let sub_units = self.miscellaneous.unwrap_or(0) >> COUNTS_INSTRUCTIONS_SHIFT & 0xF;
         self.waiting & (sub_units * 0x1111_1111) != 0
+            && self.defect != Some(MacroDefect::CountsCycles)
     }
 }
 
@@ -240,6 +244,10 @@ fn check_cycle(group: &[VectorInstruction], late: Late) -> Result {
 }
 
 impl Coprocessor {
+    pub fn set_macro_defect(&mut self, defect: Option<MacroDefect>) {
+        self.macros.defect = defect;
+    }
+
     /// The load that an `SFPLOADMACRO` starts with.
     pub(super) fn decode_macro_load(&self, index: usize, word: u32) -> Result<VectorInstruction> {
         let thread = &self.threads[index];
@@ -284,9 +292,12 @@ impl Coprocessor {
                 *self.macros.plans[which][usize::from(loaded)].insert(plan)
             }
         };
-        let delays = sequence
+        let mut delays = sequence
             .to_le_bytes()
             .map(|bits| usize::from(bits >> DELAY_SHIFT) % DELAYS);
+        if let (Some(MacroDefect::EarlyStores), [.., delay]) = (self.macros.defect, &mut delays) {
+            *delay /= 2;
+        }
         if let ([.., Some(store)], [.., delay]) = (&mut plan, delays) {
             let own_mode = miscellaneous >> LOAD_MODE_SHIFT >> which & 1 != 0;
             let mode = if own_mode {
@@ -313,7 +324,7 @@ impl Coprocessor {
             let bit = 1 << (SUB_UNITS.len() * delay + place);
             let replaces = macros.waiting & bit != 0 && (delay != 0 || step.is_some());
             require!(
-                !replaces,
+                !replaces || macros.defect.is_some(),
                 "the chip forgets an earlier macro's instruction on the {:?} sub-unit",
                 SUB_UNITS[place]
             );
@@ -383,9 +394,11 @@ impl Coprocessor {
                 Late::default()
             }
         };
-        check_cycle(&group[..count], now(macros.late))?;
-        if now(self.vector.late).lateness != Lateness::None {
-            check_cycle(&group[..scheduled], self.vector.late)?;
+        if macros.defect.is_none() {
+            check_cycle(&group[..count], now(macros.late))?;
+            if now(self.vector.late).lateness != Lateness::None {
+                check_cycle(&group[..scheduled], self.vector.late)?;
+            }
         }
         macros.late = Late {
             cycle: time + 1,
@@ -418,7 +431,8 @@ impl Coprocessor {
                     .map(reads)
                     .any(|reads| reads & left[place].writes != 0)
             };
-            let Some(next) = (0..left.len()).find(|&place| !is_read(place)) else {
+            let unread = (0..left.len()).find(|&place| !is_read(place));
+            let Some(next) = unread.or(self.macros.defect.map(|_| 0)) else {
                 refuse!(
                     "instructions that read each other's destinations in one cycle are not modelled"
                 )

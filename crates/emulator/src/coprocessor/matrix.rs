@@ -319,6 +319,9 @@ impl Coprocessor {
             (3, _) if dst == 0 => (0, 2 * HALF as u16),
             _ => refuse!("this mode is not modelled"),
         };
+        if let Some(validity) = &mut self.validity {
+            validity.clear(index, time, row, rows)?;
+        }
         if clear_mode < 2 {
             self.dst.touch_rows(row, rows, time, access)?;
             outside.queue(DatapathOp::ZeroDst { row, rows });
@@ -375,6 +378,9 @@ impl Coprocessor {
             row.is_multiple_of(8),
             "row {row} of Dst does not start a block of eight"
         );
+        if let Some(validity) = &mut self.validity {
+            validity.compute(row, 8);
+        }
         let settled = self.dst.settled_at(row);
         let until = self.occupy(
             index,

@@ -15,6 +15,7 @@ mod registers;
 mod scalar;
 mod sync;
 mod unpack;
+mod validity;
 mod vector;
 mod vector_decode;
 
@@ -39,6 +40,7 @@ use load_macro::MacroQueue;
 use pipelines::{Jitter, Occupancy, PIPELINES, UnitPipeline};
 use registers::{DstUse, SrcBanks};
 use sync::{Gate, Semaphore, ThreadMutex};
+use validity::Validity;
 pub use vector_decode::VectorCache;
 
 const GPRS: usize = 64;
@@ -177,6 +179,8 @@ pub struct Coprocessor {
     jitter: Jitter,
     /// Whether a previous program's configuration may still be in force.
     has_leftovers: bool,
+    /// Kept only under a schedule, since what it refuses is usually harmless.
+    validity: Option<Box<Validity>>,
 }
 
 impl Coprocessor {
@@ -214,6 +218,7 @@ impl Coprocessor {
             macros: MacroQueue::default(),
             jitter: Jitter::default(),
             has_leftovers: false,
+            validity: None,
             vector: vector::Scoreboard::new(),
         }
     }
@@ -294,7 +299,7 @@ impl Coprocessor {
     }
 
     /// The soft reset of the unpackers, the packers and the Src banks.
-    pub fn reset_units(&mut self, time: u64, agenda: &mut Agenda) {
+    pub fn reset_units(&mut self, are_gated: bool, time: u64, agenda: &mut Agenda) {
         for (index, thread) in self.threads.iter_mut().enumerate() {
             let opcode = thread.expander.peek().and_then(Opcode::of);
             if opcode.is_some_and(|opcode| opcode.unit() == Unit::Unpacker)
@@ -306,7 +311,10 @@ impl Coprocessor {
                 agenda.wake(thread_agent(index), time);
             }
         }
-        (self.src, self.pack_addresses) = Default::default();
+        // A unit whose clock has stopped misses the reset. One that had an instruction to abort was not idle.
+        if !are_gated {
+            (self.src, self.pack_addresses) = Default::default();
+        }
     }
 
     pub fn gprs(&mut self, index: usize) -> &mut [u32; GPRS] {

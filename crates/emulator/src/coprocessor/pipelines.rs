@@ -66,6 +66,7 @@ impl Coprocessor {
 
     /// Makes pushes, unpacks and packs late by amounts that `seed` picks. Zero turns that off.
     pub fn set_jitter(&mut self, seed: u64) {
+        self.validity = (seed != 0).then(|| Box::new(super::Validity::new()));
         self.jitter = Jitter(if seed == 0 {
             0
         } else {

@@ -173,6 +173,9 @@ impl Coprocessor {
                     !post || count < maximum,
                     "semaphore {which} is already at its maximum of {maximum}"
                 );
+                if let Some(validity) = &mut self.validity {
+                    validity.signal(index, time);
+                }
                 self.step_semaphore(which, post, time, agenda)?;
             }
         }

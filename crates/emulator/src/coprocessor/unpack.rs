@@ -304,6 +304,9 @@ impl Coprocessor {
             };
             self.dst
                 .touch_rows(unpack.row, unpack.rows, thread.time, access)?;
+            if let Some(validity) = &mut self.validity {
+                validity.store(index, thread.time, unpack.row, unpack.rows)?;
+            }
         }
         for (place, (channel, dimension)) in
             [(0, Z), (0, Y), (1, Z), (1, Y)].into_iter().enumerate()

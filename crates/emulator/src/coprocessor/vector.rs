@@ -167,6 +167,12 @@ impl Coprocessor {
             Duty::Macro => decoded = self.decode_macro_load(index, word)?,
             _ => {}
         }
+        if let Some(validity) = &mut self.validity
+            && decoded.duty == Duty::Address
+        {
+            let writes = decoded.op.function != LaneFunction::Load;
+            validity.access(index, time, decoded.op.immediate as u16, writes)?;
+        }
         if self.macros.is_active(time) {
             self.issue_beside_schedule(time, &decoded, outside)?;
         } else {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lensing_chip::grid::CLOCK_HZ;
 use lensing_chip::pcie::{WINDOW_BYTES, WINDOWS};
-use lensing_runtime::Driver;
+use lensing_runtime::{Capabilities, Driver};
 
 use crate::chip::{Chip, Options};
 use crate::kmd::StandIn;
@@ -12,29 +12,61 @@ use crate::pci::{Bar, Fault, HostMemory, PciDevice};
 
 /// A chip that keeps its state from one opening to the next. Clones are the same chip.
 ///
-/// A write through a window arrives as late as PCIe allows: only when the same window is read.
+/// It claims to be a card. A write through a window arrives as late as PCIe allows: only when the same window is
+/// read.
 #[derive(Clone)]
-pub struct Installed(Arc<Mutex<(Chip, Vec<PostedWrite>)>>);
+pub struct Installed {
+    state: Arc<Mutex<(Chip, Vec<PostedWrite>)>>,
+    keeps_power: bool,
+}
 
 type PostedWrite = (u64, Vec<u8>);
 
 impl Installed {
     /// A chip just out of reset.
     pub fn new(options: Options) -> Self {
-        Self(Arc::new(Mutex::new((Chip::new(options), Vec::new()))))
+        Self {
+            state: Arc::new(Mutex::new((Chip::new(options), Vec::new()))),
+            keeps_power: false,
+        }
+    }
+
+    /// The same chip under a driver that does not power it down, as with tt-kmd's `power_policy=0`.
+    #[must_use]
+    pub fn with_power_kept(self) -> Self {
+        Self {
+            keeps_power: true,
+            ..self
+        }
     }
 
     /// Opens its device file.
     pub fn open(&self) -> Box<dyn Driver> {
-        Box::new(StandIn::new("emulator", self.clone(), CLOCK_HZ))
+        let mut file = StandIn::new("emulator", self.clone(), CLOCK_HZ);
+        file.keeps_power = self.keeps_power;
+        Box::new(file)
+    }
+
+    /// See [`Chip::leave_used`].
+    pub fn leave_used(&self) {
+        self.lock().0.leave_used();
+    }
+
+    /// See [`Chip::set_throttle`].
+    pub fn set_throttle(&self, is_on: bool) {
+        self.lock().0.set_throttle(is_on);
     }
 
     fn lock(&self) -> MutexGuard<'_, (Chip, Vec<PostedWrite>)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl PciDevice for Installed {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::CARD
+    }
+
     fn attach(&mut self, memory: Arc<dyn HostMemory>) {
         self.lock().0.attach(memory);
     }

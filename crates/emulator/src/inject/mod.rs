@@ -12,6 +12,15 @@ use lensing_runtime::{Capabilities, Driver, Mapping};
 
 pub use installed::Installed;
 
+/// A way in which a card's load macros could differ from the documented ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MacroDefect {
+    /// Delays count cycles even where they are set to count instructions.
+    CountsCycles,
+    /// Stores come after half their delay.
+    EarlyStores,
+}
+
 /// What passes between the runtime and its driver. The host buffer counts as [`NocNode::PCIE`].
 pub enum Event<'a> {
     /// The reply to the call with this request number.

@@ -49,6 +49,8 @@ pub struct StandIn<D: PciDevice> {
     locks: u64,
     cleanup: SetCleanup,
     mappings: Vec<(Mapped, usize)>,
+    /// Whether closing the file leaves the card powered.
+    pub(crate) keeps_power: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -109,6 +111,7 @@ impl<D: PciDevice> StandIn<D> {
             locks: 0,
             cleanup: SetCleanup::default(),
             mappings: Vec::new(),
+            keeps_power: false,
         }
     }
 
@@ -441,6 +444,8 @@ impl<D: PciDevice> Drop for StandIn<D> {
             });
         }
         self.memory.lock().clear();
-        let _ = management::set_power(&mut self.device, 0);
+        if !self.keeps_power {
+            let _ = management::set_power(&mut self.device, 0);
+        }
     }
 }

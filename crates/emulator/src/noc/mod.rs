@@ -10,6 +10,7 @@ mod multicast;
 mod request;
 mod torus;
 
+use lensing_chip::dram_ports::DramPorts;
 use lensing_chip::grid::CoreGrid;
 use lensing_chip::memory_map::Risc;
 use lensing_chip::niu::{CONTROL_LINKED, CONTROL_RESERVE_PATH};
@@ -96,6 +97,8 @@ struct Interface {
 pub struct Nocs {
     grid: CoreGrid,
     allows_crossing: bool,
+    /// Where the management firmware reads DRAM, if it says so.
+    ports: Option<DramPorts>,
     schedule: Schedule,
     calendar: Calendar<NocEvent>,
     transfers: Vec<NocTransfer>,
@@ -114,6 +117,7 @@ impl Nocs {
         Self {
             grid: options.grid,
             allows_crossing: options.crossing_multicasts,
+            ports: options.dram_ports(),
             schedule: Schedule::new(options.schedule),
             calendar: Calendar::new(),
             transfers: Vec::new(),
@@ -152,6 +156,14 @@ impl Nocs {
         time: u64,
     ) -> Result<NocRequest> {
         let request = NocRequest::new(self.grid, origin, registers)?;
+        if let Some(ports) = self.ports
+            && let Some(bank) = request.node.dram_bank()
+        {
+            require!(
+                origin.noc == 0 || request.node != ports.node(bank, 0),
+                "NoC 1 shares the management firmware's port of DRAM bank {bank}, which hangs the chip"
+            );
+        }
         let start = time + ACCEPT + self.delay(Delayed::Start, origin.core);
         let interface = &mut self.interfaces[usize::from(origin.core)][usize::from(origin.noc)];
         let earlier = std::mem::replace(

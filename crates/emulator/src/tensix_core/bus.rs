@@ -23,8 +23,6 @@ const SEMAPHORES: Range<u32> = TENSIX_SEMAPHORES..TENSIX_SEMAPHORES + 8 * 4;
 const GPRS: Range<u32> = TENSIX_GPRS..TENSIX_GPRS + 64 * 4;
 const MOP_TEMPLATE: Range<u32> = MOP_CONFIG..MOP_CONFIG + 9 * 4;
 const CONFIG: Range<u32> = TENSIX_CONFIG..TENSIX_CONFIG + 0x1_0000;
-/// Registers that the vendor's firmware sets and nothing modelled depends on: clock gating, and debugging switches.
-const INERT: [u32; 2] = [UNIT_CLOCK_GATING, DISABLED_FEATURES];
 /// The order of the RISC-V cores in the bits that invalidate their instruction caches.
 const INVALIDATION_BITS: [Risc; RISCS] = [Risc::B, Risc::T0, Risc::T1, Risc::T2, Risc::Nc];
 
@@ -63,9 +61,11 @@ pub struct Bus {
     pub coprocessor: Coprocessor,
     pub nius: Nius,
     pub streams: Streams,
-    /// The registers from [`T_RESET_PC`] to [`DST_CLOCK_GATING`].
-    start_up: [u32; 7],
-    inert: [u32; INERT.len()],
+    /// The registers from [`T_RESET_PC`] to [`BLOCK_CLOCK_GATING`].
+    start_up: [u32; 8],
+    unit_gates: u32,
+    /// Switches for debugging, on which nothing that is modelled depends.
+    disabled_features: u32,
 }
 
 fn word_index(address: u32, first: u32) -> usize {
@@ -93,9 +93,16 @@ impl Bus {
             coprocessor: Coprocessor::new(),
             nius: Nius::new(index, node),
             streams: Streams::new(),
-            start_up: [0; 7],
-            inert: [0; INERT.len()],
+            start_up: [0; 8],
+            unit_gates: 0,
+            disabled_features: 0,
         }
+    }
+
+    /// Lets the clock of every idle unit stop, as the management firmware and the vendor's kernels do.
+    pub fn gate_clocks(&mut self) {
+        self.start_up[word_index(BLOCK_CLOCK_GATING, T_RESET_PC)] = u32::MAX;
+        self.unit_gates = 0x3F;
     }
 
     pub fn reset_pc(&self, risc: Risc) -> u32 {
@@ -243,6 +250,7 @@ impl Bus {
             _ if CONFIG.contains(&address) && risc != Risc::Nc => self
                 .coprocessor
                 .read_config(word_index(address, CONFIG.start))?,
+            UNIT_CLOCK_GATING if risc != Risc::Nc => self.unit_gates,
             _ => self.read_register(address, *time)?,
         }))
     }
@@ -298,6 +306,7 @@ impl Bus {
                     }
                 }
             }
+            UNIT_CLOCK_GATING if risc != Risc::Nc => self.unit_gates = value,
             _ => self.write_register(address, value, time)?,
         }
         Ok(AccessOutcome::Done(0))
@@ -309,9 +318,9 @@ impl Bus {
             SOFT_RESET => self.soft_reset,
             WALL_CLOCK => time as u32,
             WALL_CLOCK_HIGH | WALL_CLOCK_HIGH_LATCHED => (time >> 32) as u32,
-            T_RESET_PC..=DST_CLOCK_GATING => self.start_up[word_index(address, T_RESET_PC)],
+            T_RESET_PC..=BLOCK_CLOCK_GATING => self.start_up[word_index(address, T_RESET_PC)],
             _ if niu::ADDRESSES.contains(&address) => self.nius.read(address, time)?,
-            _ if INERT.contains(&address) => self.inert[usize::from(address == INERT[1])],
+            DISABLED_FEATURES => self.disabled_features,
             _ if streams::ADDRESSES.contains(&address) => self.streams.read(address)?,
             _ => refuse!("nothing that is modelled can be read at {address:#x}"),
         })
@@ -322,7 +331,9 @@ impl Bus {
         match address {
             SOFT_RESET => {
                 if value == SOFT_RESET_ALL_CORES | SOFT_RESET_UNITS {
-                    self.coprocessor.reset_units(time, &mut self.agenda);
+                    let gates = self.read_register(BLOCK_CLOCK_GATING, time)? | self.unit_gates;
+                    self.coprocessor
+                        .reset_units(gates != 0, time, &mut self.agenda);
                 } else {
                     require!(
                         value & !SOFT_RESET_ALL_CORES == 0,
@@ -331,11 +342,13 @@ impl Bus {
                 }
                 self.soft_reset = value;
             }
-            T_RESET_PC..=DST_CLOCK_GATING => self.start_up[word_index(address, T_RESET_PC)] = value,
+            T_RESET_PC..=BLOCK_CLOCK_GATING => {
+                self.start_up[word_index(address, T_RESET_PC)] = value
+            }
             _ if streams::ADDRESSES.contains(&address) => {
                 self.streams.write(address, value, time, &mut self.agenda)?
             }
-            _ if INERT.contains(&address) => self.inert[usize::from(address == INERT[1])] = value,
+            DISABLED_FEATURES => self.disabled_features = value,
             _ => refuse!("nothing that is modelled can be written at {address:#x}"),
         }
         Ok(())

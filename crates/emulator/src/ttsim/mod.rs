@@ -140,6 +140,7 @@ impl PciDevice for Ttsim {
         Capabilities {
             unit_resets: false,
             load_macro: false,
+            is_card: false,
         }
     }
 

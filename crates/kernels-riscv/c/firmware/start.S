@@ -4,6 +4,12 @@
 _start:
     .option push
     .option norelax
+#if RISC_B
+    // B starts at address 0, and the management firmware owns the second line of L1, from THROTTLE to THROTTLE_END.
+    j 1f
+    .org 0x20
+1:
+#endif
     la gp, __global_pointer$
     .option pop
     la sp, __stack_top

@@ -6,6 +6,7 @@
 #include "attention.h"
 
 #include "attention_matmuls.h"
+#include "tile/sfpu.h"
 #include "tile/softmax.h"
 
 typedef struct {
@@ -255,6 +256,11 @@ INLINE void finish_pipeline(state_t *state, const pipeline_t *pipeline, const sw
     feedback_done(&state->offsets);
 }
 
+// On T1: rests as the throttle asks, for both matmuls of `tiles` key tiles.
+INLINE void rest(const pipeline_t *pipeline, uint32_t tiles) {
+    math_rest(tiles * (pipeline->qk_tiles * SCORE_PHASES + (pipeline->width + 1) * pipeline->phases));
+}
+
 // The second pass. The values lag one batch behind the scores, so that both matmuls overlap the exponentials.
 static void gather_values(state_t *state) {
     pipeline_t pipeline = open_pipeline(state);
@@ -264,6 +270,7 @@ static void gather_values(state_t *state) {
             const query_t query = {q, query_address(state, q), pipeline.offsets + q * BF16_TILE_BYTES};
             const sweep_t before = sweep;
             sweep = (sweep_t){q, run};
+            if (IS_T1 && is_throttled()) rest(&pipeline, run.count);
             loaded_t loaded = {0};
             for (uint32_t at = 0; at < run.count; at += pipeline.batch) {
                 const span_t tiles = {run.first + at, min(pipeline.batch, run.count - at)};
@@ -292,6 +299,7 @@ static void compute(const attention_args_t *args, const attention_split_t *split
         .ones = args->ones_copy,
     };
     if (IS_T2) softmax_begin(args->scale, args->with_macros);
+    statistics_begin();
     for (work_t work = own_work(split); work.left.count;) {
         state.item = take_item(split, &work);
         state.query_slot = input_wait(&state.queries);

@@ -8,6 +8,7 @@
 #include "tile/reduce.h"
 #include "tile/ring.h"
 #include "tile/rows.h"
+#include "tile/sfpu.h"
 #include "tile/unpack.h"
 
 enum { INPUT_CB, OUT_CB };
@@ -227,6 +228,7 @@ static void compute(const stencil_args_t *args, const stencil_split_t *split, bl
     const uint32_t together = has_weights ? DST_SLOTS : 1;
     const uint32_t slot_bytes = args->source.page_bytes;
     const tile_format_t format = args->out.format;
+    if (!has_weights && split->taps > DST_SLOTS) statistics_begin();
     EACH_ITEM(item, own, split) {
         const uint32_t operands = input_wait(&input);
         const tiles_t results = {output_reserve(&out), format};

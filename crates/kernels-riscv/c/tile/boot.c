@@ -6,6 +6,7 @@
 #if RISC_DRIVES_TENSIX
 
 enum { T0_INDEX = 2, SEMAPHORES = 8, REPLAY_SLOTS = 32, SHARED_WORDS = 224, DOCUMENTED_THREAD_WORDS = 67 };
+enum { LONGEST_MACRO = 8 };
 
 uint32_t dst_half;
 
@@ -22,6 +23,7 @@ static void end_latched_waits(void) {
 
 static void clear_own_state(void) {
     for (uint32_t slot = 0; slot < REPLAY_SLOTS; slot++) tensix(TT_NOP()); // ends a recording that was cut short
+    for (uint32_t step = 0; IS_T2 && step < LONGEST_MACRO; step++) tensix(TT_SFPNOP()); // and a load macro's schedule
     for (uint32_t word = 0; word < DOCUMENTED_THREAD_WORDS; word++) set_thread_config(word, 0);
     clear_row_counters();
     clear_address_counters(COUNTERS_UNPACKER0 | COUNTERS_UNPACKER1 | COUNTERS_PACKER);
@@ -30,13 +32,13 @@ static void clear_own_state(void) {
 
 // Zeroes the shared configuration, but for a few settings that it makes as the stacks that run on cards do.
 static void clear_shared_state(void) {
-    enum { GATE_IDLE_UNITS = 0x3F, SCRUB_DELAY = 256, PREFETCH_REQUESTS = 8, EACH_T_RISC = 7 };
+    enum { SCRUB_DELAY = 256, PREFETCH_REQUESTS = 8, EACH_T_RISC = 7 };
     CONFIG(CFG_STATE_RESET_EN_WORD) = 0; // any write clears the words that come in two banks
     for (uint32_t word = CFG_DEST_TARGET_REG_CFG_PACK_SEC0_Offset_WORD; word < SHARED_WORDS; word++) {
         if (word != CFG_RISCV_IC_INVALIDATE_InvalidateAll_WORD && word != CFG_PRNG_SEED_Seed_Val_WORD) CONFIG(word) = 0;
     }
     WORD(DISABLED_FEATURES) = 0;
-    WORD(UNIT_CLOCK_GATING) = GATE_IDLE_UNITS;
+    WORD(UNIT_CLOCK_GATING) = identity_in_l1->unit_gates;
     CONFIG(CFG_ECC_SCRUBBER_Enable_WORD) = FIELD(CFG_ECC_SCRUBBER_Enable, 1) |
                                            FIELD(CFG_ECC_SCRUBBER_Scrub_On_Error, 1) |
                                            FIELD(CFG_ECC_SCRUBBER_Delay, SCRUB_DELAY);

@@ -58,6 +58,13 @@ void math_begin(uint32_t slots) {
     math_clear(slots);
 }
 
+void math_rest(uint32_t phases) {
+    for (; phases; phases--) {
+#pragma GCC unroll 32
+        for (uint32_t cycle = 0; cycle < 2 * PRODUCT_STEPS; cycle++) tensix(TT_NOP());
+    }
+}
+
 INLINE void multiply_tiles(uint32_t depth, uint32_t count, uint32_t phases) {
     for (; depth; depth--) {
         for (uint32_t c = count; c > 1; c--) multiply_tile(phases, NEXT_TILE, RELEASE_SRCA);
@@ -65,7 +72,16 @@ INLINE void multiply_tiles(uint32_t depth, uint32_t count, uint32_t phases) {
     }
 }
 
+// Apart, so that the usual path saves no registers.
+__attribute__((noinline)) static void multiply_throttled(const product_t *product) {
+    for (uint32_t depth = product->depth; depth; depth--) {
+        multiply_tiles(1, product->count, product->phases);
+        math_rest(product->count * product->phases);
+    }
+}
+
 void math_multiply(const product_t *product) {
+    const bool throttled = is_throttled(); // early, since a load from L1 is slow
     if (product->transposed != walk_is_transposed) {
         // Each branch has constant instructions.
         if (product->transposed) {
@@ -76,7 +92,9 @@ void math_multiply(const product_t *product) {
     }
     seek_dst(dst_half);
     // A LoFi tile product leaves T1 16 cycles, so LoFi and HiFi2 get loops of their own.
-    if (product->phases == 1) {
+    if (__builtin_expect(throttled, false)) {
+        multiply_throttled(product);
+    } else if (product->phases == 1) {
         multiply_tiles(product->depth, product->count, 1);
     } else if (product->phases == 2) {
         multiply_tiles(product->depth, product->count, 2);

@@ -19,6 +19,18 @@ enum { PRODUCT_REPLAY = 0, SUM_REPLAY = PRODUCT_STEPS };
 
 extern bool walk_is_transposed;
 
+// Whether the management firmware asks for less power than its slowest clock saves. Every kernel that multiplies must
+// look at least every few microseconds, and call `math_rest` while it does.
+INLINE bool is_throttled(void) {
+    uint32_t count;
+    __asm__ volatile("lw %0, %1(zero)" : "=r"(count) : "i"(THROTTLE)); // gcc refuses a pointer this close to null
+    return count % 2;
+}
+
+// Idles for twice as long as `phases` phases of tile products take. That leaves a third of the matrix unit's rate, as
+// the vendor's strongest throttle does.
+void math_rest(uint32_t phases);
+
 INLINE uint32_t source_steps(int srca, int srcb) {
     return FIELD(THREAD_ADDR_MOD_AB_SEC0_SrcAIncr, srca & (SOURCE_ROWS - 1)) |
            FIELD(THREAD_ADDR_MOD_AB_SEC0_SrcBIncr, srcb & (SOURCE_ROWS - 1));

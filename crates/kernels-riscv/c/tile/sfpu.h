@@ -158,6 +158,19 @@ INLINE uint32_t statistic_row(uint32_t index) {
 // The offset of a statistic from the start of T2's current half.
 INLINE uint32_t statistic_offset(uint32_t index) { return (statistic_row(index) - dst_half) % DST_ROW_MODULUS; }
 
+// On T0, T1 and T2, before a kernel's first statistic: writes both of those slots while T1 waits. A row that was
+// cleared stays undefined if the vector unit writes it just as T1 clears any other.
+INLINE void statistics_begin(void) {
+    for (uint32_t half = 0; IS_T2 && half < 2; half++) {
+        v_seek(half * HALF_ROWS + WORKING_SLOTS * SLOT_ROWS);
+        v_bits(L0, 0);
+#pragma GCC unroll 4
+        for (uint32_t vector = 0; vector < 2 * SLOT_ROWS / GROUP_ROWS; vector++) v_store(L0, 0, NEXT_VECTOR);
+    }
+    dst_hand_back();
+    dst_take_back();
+}
+
 // Runs the statement for two vectors, so that each fills the other's latency.
 #define BOTH(i) _Pragma("GCC unroll 2") for (uint32_t i = 0; i < 2; i++)
 

@@ -4,7 +4,7 @@ mod doctor;
 mod reset;
 mod selftest;
 
-pub use doctor::doctor;
+pub use doctor::{doctor, examine};
 pub use lensing_runtime::health::{Finding, Verdict};
 pub use reset::reset;
 pub use selftest::selftest;

@@ -89,7 +89,11 @@ pub fn selftest(driver: Box<dyn Driver>, note: &mut dyn FnMut(Finding)) {
 }
 
 fn climb(driver: Box<dyn Driver>, note: &mut dyn FnMut(Finding)) -> Result<(), Finding> {
-    let device = health::climb(driver, note)?;
+    let device = health::open(driver, note)?;
+    for (subject, probe) in lensing_runtime::probes::ALL {
+        let outcome = probe(&device).map_err(|error| Finding::bad(subject, error))?;
+        note(Finding::good(subject, outcome));
+    }
     let emulator = lensing_emulator::open_as(
         "emulator",
         ChipLayout {

@@ -5,6 +5,7 @@ mod disk_cache;
 mod guard;
 mod resident;
 mod upload;
+mod vetting;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,6 +17,7 @@ use lensing_runtime::Device;
 use self::capture::TensixCapture;
 use self::disk_cache::DiskCache;
 use self::resident::Resident;
+pub use self::vetting::vet;
 use crate::{Options, Target, compile};
 
 /// Runs graphs on a device's Tensix cores.
@@ -50,6 +52,24 @@ impl Tensix {
         self
     }
 
+    fn capture_with(
+        &self,
+        graph: &Graph,
+        stages: Stages,
+        has_load_macro: bool,
+    ) -> lensing_graph::Result<Box<dyn Capture>> {
+        let signature = Signature::new(graph, stages)?;
+        let compiled = compile(
+            graph,
+            stages,
+            Target {
+                has_load_macro,
+                ..self.target
+            },
+        )?;
+        Ok(Box::new(TensixCapture::new(self, signature, compiled)?))
+    }
+
     /// Whoever holds this has the device to itself.
     fn lock(&self) -> MutexGuard<'_, Resident> {
         self.resident.lock().unwrap_or_else(PoisonError::into_inner)
@@ -62,8 +82,10 @@ impl Backend for Tensix {
     }
 
     fn capture(&self, graph: &Graph, stages: Stages) -> lensing_graph::Result<Box<dyn Capture>> {
-        let signature = Signature::new(graph, stages)?;
-        let compiled = compile(graph, stages, self.target)?;
-        Ok(Box::new(TensixCapture::new(self, signature, compiled)?))
+        let has_load_macro = match self.device.uses_load_macros() {
+            Some(settled) => settled,
+            None => vet(&self.device)?.is_empty(),
+        };
+        self.capture_with(graph, stages, has_load_macro)
     }
 }

@@ -10,11 +10,11 @@ use lensing_chip::abi::Command;
 use lensing_chip::abi::kernels::{
     CircularBuffer, GemvArgs, MapArgs, Tensor, TileFormat, WeightStream,
 };
-use lensing_chip::grid::NocNode;
 use lensing_chip::niu::DRAM_ALIGNMENT;
 
 use super::allocate::{Allocation, BufferId, Region};
 use super::schedule::{Schedule, Stream};
+use crate::Target;
 use crate::ir::{Launch, Program, TensorId, arguments_mut};
 use crate::kernels::map;
 
@@ -52,7 +52,7 @@ pub fn encode(schedule: &Schedule, allocation: &Allocation) -> Encoded {
                 .zip(allocation.stream.as_ref())
                 .expect("a GEMV has a stream");
             arguments_mut::<GemvArgs>(&mut command, 0).stream =
-                stream_arguments(stream, region, program.target.dram_banks);
+                stream_arguments(stream, region, &program.target);
             descriptors.push((offset_of!(GemvArgs, stream.table), stream.directory.id));
         }
         for (offset, id) in descriptors {
@@ -96,14 +96,14 @@ fn descriptor(program: &Program<Launch>, id: TensorId, region: &Region) -> Tenso
 }
 
 /// All but the descriptor of the directory.
-fn stream_arguments(stream: &Stream, region: &Region, dram_banks: usize) -> WeightStream {
+fn stream_arguments(stream: &Stream, region: &Region, target: &Target) -> WeightStream {
     let directory_copy = region.bytes.start.next_multiple_of(DRAM_ALIGNMENT as usize);
     let start = directory_copy + stream.directory_bytes();
     let slot_bytes = stream.slot_bytes();
     WeightStream {
         table: Tensor::default(),
         segments: stream.segments.len() as u32,
-        banks_of_nc: crowded_banks(dram_banks as u32),
+        banks_of_nc: crowded_banks(target),
         table_copy: directory_copy as u32,
         cb: CircularBuffer {
             address: start as u32,
@@ -115,8 +115,9 @@ fn stream_arguments(stream: &Stream, region: &Region, dram_banks: usize) -> Weig
 
 /// A bit for each bank whose replies on NoC 0 share a row of links with another's. The row cannot
 /// carry both at full rate.
-fn crowded_banks(banks: u32) -> u32 {
-    let row = |bank| NocNode::dram_for_noc(bank, 0).router_on(0).1;
+fn crowded_banks(target: &Target) -> u32 {
+    let banks = target.dram_banks as u32;
+    let row = |bank| target.dram_ports.node(bank, 0).router_on(0).1;
     let is_crowded = |&bank: &u32| (0..banks).any(|other| other != bank && row(other) == row(bank));
     (0..banks).filter(is_crowded).map(|bank| 1 << bank).sum()
 }

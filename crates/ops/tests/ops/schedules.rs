@@ -262,7 +262,46 @@ fn the_graphs_have_every_kernel_that_a_graph_of_ours_can() {
         })
         .collect();
     missing.sort_unstable();
-    assert_eq!(missing, ["custom", "relay"]);
+    assert_eq!(missing, ["custom", "delay", "relay"]);
+}
+
+/// Both keep values in slots of Dst that the matmul before them has cleared, while T1 goes on clearing others.
+#[test]
+fn no_store_to_an_undefined_row_races_with_a_clearing() {
+    let conv = Conv {
+        grid: lensing_graph::Grid {
+            height: 15,
+            width: 20,
+        },
+        kernel: 3,
+        stride: 1,
+        padding: 1,
+    };
+    for pools in [false, true] {
+        let mut g = Graph::new();
+        let x = g.input(TOKENS);
+        let narrow = Shape::new(32, TOKENS.cols);
+        let weights = g.constant(&Constant::new("weights", narrow, noise(1, narrow)));
+        let x = g.linear(x, weights, None).unwrap();
+        let y = if pools {
+            g.max_pool(x, conv)
+        } else {
+            g.attention(x, x, x, AttentionOptions::heads(1))
+        };
+        g.output("y", y.unwrap());
+        let [plain, delayed] = [0, 1].map(|schedule| {
+            let chip = chip::Options {
+                grid: SMALL,
+                schedule,
+                ..chip::Options::default()
+            };
+            run(&g, Precision::Exact, chip, |capture, inputs| {
+                capture.run(inputs, &mut |_| ())
+            })
+            .0
+        });
+        assert!(plain == delayed);
+    }
 }
 
 #[test]

@@ -23,12 +23,21 @@ pub(super) struct Card {
     revoked: bool,
 }
 
+/// What opening a card does to its power.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Power {
+    On,
+    /// The driver sends no request, which a hung card would not answer.
+    Untouched,
+}
+
 impl Card {
-    pub fn open(name: String, path: &Path, users: PathBuf) -> io::Result<Card> {
-        // To tt-kmd, O_EXCL means "nobody else", and O_NONBLOCK "do not queue for it".
+    pub fn open(name: String, path: &Path, users: PathBuf, power: Power) -> io::Result<Card> {
+        // To tt-kmd, O_EXCL means "nobody else", O_NONBLOCK "do not queue for it", and O_APPEND "ask for no power".
         let file = OpenOptions::new()
             .read(true)
             .write(true)
+            .append(power == Power::Untouched)
             .custom_flags(libc::O_EXCL | libc::O_NONBLOCK)
             .open(path)?;
         Ok(Card {
@@ -100,7 +109,7 @@ impl Driver for Card {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::ALL
+        Capabilities::CARD
     }
 
     fn other_users(&self) -> Vec<u32> {
@@ -194,7 +203,8 @@ mod tests {
     fn mapped_file() -> (NamedTempFile, Card, Mapping) {
         let file = NamedTempFile::new().unwrap();
         fs::write(&file, vec![7; 2 * BYTES]).unwrap();
-        let mut card = Card::open("file".to_owned(), file.path(), PathBuf::new()).unwrap();
+        let mut card =
+            Card::open("file".to_owned(), file.path(), PathBuf::new(), Power::On).unwrap();
         let mapping = card.map(BYTES as u64, BYTES).unwrap();
         (file, card, mapping)
     }

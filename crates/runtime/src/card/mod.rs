@@ -4,14 +4,15 @@ mod bus_error;
 mod device_file;
 mod reset;
 mod survey;
+mod visible;
 
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::{env, fs, io};
 
 use lensing_chip::pcie;
 
 use crate::{Driver, Error, Result};
-use device_file::Card;
+use device_file::{Card, Power};
 
 /// The number in `card:N`, or no number for `card`, if `name` has one of these forms.
 pub fn parse_name(name: &str) -> Option<Option<u32>> {
@@ -24,12 +25,17 @@ pub fn parse_name(name: &str) -> Option<Option<u32>> {
 /// A machine, as `/dev`, `/sys` and `/proc` show it.
 pub struct Host {
     root: PathBuf,
+    /// The value of [`visible::VARIABLE`].
+    visible: Option<String>,
 }
 
 impl Default for Host {
     /// This machine.
     fn default() -> Host {
-        Host { root: "/".into() }
+        Host {
+            root: "/".into(),
+            visible: env::var_os(visible::VARIABLE).map(|list| list.to_string_lossy().into_owned()),
+        }
     }
 }
 
@@ -67,14 +73,14 @@ fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
 }
 
 impl Host {
-    /// Opens the card with this number, or else the first that can be opened, for this process alone.
+    /// Opens the card with this number, or else the first visible one that can be opened, for this process alone.
     ///
-    /// [`Error::NoCard`] means that the machine has none. One that is busy, forbidden or without its driver gives
-    /// another error.
+    /// [`Error::NoCard`] means that the machine has none, and [`Error::NoneVisible`] that all are hidden. One that is
+    /// busy, forbidden or without its driver gives another error.
     pub fn open(&self, number: Option<u32>) -> Result<Box<dyn Driver>> {
         let mut first_error = None;
         for number in self.chosen(number)? {
-            match self.open_file(number) {
+            match self.open_file(number, Power::On) {
                 Ok(driver) => return Ok(driver),
                 Err(error) => first_error = first_error.or(Some(error)),
             }
@@ -82,21 +88,29 @@ impl Host {
         Err(first_error.unwrap_or(Error::NoCard))
     }
 
-    /// This number, or else those of all cards, of which there is then at least one.
+    /// This number, or else those of all cards that `TT_VISIBLE_DEVICES` leaves, of which there is then at least one.
     pub fn chosen(&self, number: Option<u32>) -> Result<Vec<u32>> {
         if let Some(number) = number {
             return Ok(vec![number]);
         }
-        let (blackholes, others): (Vec<_>, Vec<_>) = self.slots().partition(PciSlot::is_blackhole);
-        let numbers = names_in(&self.device_files()).filter_map(|name| name.parse().ok());
-        let mut numbers: Vec<_> = numbers
-            .filter(|&n| others.iter().all(|slot| slot.number() != Some(n)))
+        let is_blackhole =
+            |&number: &u32| self.slot_of(number).is_none_or(|slot| slot.is_blackhole());
+        let mut numbers: Vec<_> = names_in(&self.device_files())
+            .filter_map(|name| name.parse().ok())
             .collect();
+        let has_files = numbers.iter().any(is_blackhole);
+        if !has_files && !self.slots().any(|slot| slot.is_blackhole()) {
+            return Err(Error::NoCard);
+        }
+        if let Some(list) = &self.visible {
+            numbers = self.visible_among(numbers, list)?;
+        }
+        numbers.retain(is_blackhole);
         numbers.sort_unstable();
-        match (numbers.is_empty(), blackholes.is_empty()) {
-            (true, true) => Err(Error::NoCard),
-            (true, false) => Err(Error::NoDriver),
+        match (numbers.is_empty(), &self.visible) {
             (false, _) => Ok(numbers),
+            (true, Some(list)) => Err(Error::NoneVisible { list: list.clone() }),
+            (true, None) => Err(Error::NoDriver),
         }
     }
 
@@ -115,13 +129,13 @@ impl Host {
         self.slots().find(|slot| slot.number() == Some(number))
     }
 
-    fn open_file(&self, number: u32) -> Result<Box<dyn Driver>> {
+    fn open_file(&self, number: u32, power: Power) -> Result<Box<dyn Driver>> {
         let device = format!("card:{number}");
         let path = self.device_files().join(number.to_string());
         let list = self
             .root
             .join(format!("proc/driver/tenstorrent/{number}/pids"));
-        match Card::open(device.clone(), &path, list.clone()) {
+        match Card::open(device.clone(), &path, list.clone(), power) {
             Ok(card) => match card.other_users() {
                 users if users.is_empty() => Ok(Box::new(card)),
                 users => Err(Error::Busy { device, users }),
@@ -155,6 +169,7 @@ mod tests {
             FakeMachine {
                 host: Host {
                     root: folder.path().into(),
+                    visible: None,
                 },
                 _folder: folder,
             }

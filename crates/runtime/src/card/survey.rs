@@ -1,24 +1,29 @@
 //! Checking cards from the host's side, and then from within.
 
-use super::{Host, PciSlot};
-use crate::Result;
-use crate::health::{self, Finding};
+use super::{Host, PciSlot, Power};
+use crate::health::Finding;
+use crate::{Driver, Result};
 
 impl Host {
-    /// The name and the findings of the card with this number, or else of every card.
-    pub fn survey(&self, number: Option<u32>) -> Result<Vec<(String, Vec<Finding>)>> {
+    /// The name and the findings of the card with this number, or else of every card. `examine` checks one from
+    /// within.
+    pub fn survey(
+        &self,
+        number: Option<u32>,
+        examine: fn(Box<dyn Driver>) -> Vec<Finding>,
+    ) -> Result<Vec<(String, Vec<Finding>)>> {
         let survey = |number| {
             let mut findings = Vec::new();
             if let Some(slot) = self.slot_of(number) {
                 findings.push(link(&slot));
             }
-            match self.open_file(number) {
+            match self.open_file(number, Power::On) {
                 Ok(driver) => {
                     findings.push(Finding::good(
                         "access",
                         "the device file opens, and nobody else has it",
                     ));
-                    findings.extend(health::examine(driver));
+                    findings.extend(examine(driver));
                 }
                 Err(error) => findings.push(Finding::bad("access", error)),
             }
@@ -73,7 +78,7 @@ mod tests {
             }
         }
         machine.put("proc/driver/tenstorrent/1/pids", "1\n");
-        let cards = machine.host.survey(None).unwrap();
+        let cards = machine.host.survey(None, crate::health::examine).unwrap();
         let verdicts = |card: usize| {
             cards[card]
                 .1

@@ -3,18 +3,22 @@
 mod transfers;
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use lensing_chip::abi::command::COMMAND_BYTES;
 use lensing_chip::abi::l1::STAMP_WORDS;
+use lensing_chip::dram_ports::DramPorts;
 use lensing_chip::grid::{CLOCK_HZ, CoreGrid};
 
 use crate::buffer::Dram;
-use crate::jobs::Firmware;
+use crate::jobs::{DEFAULT_TIMEOUT, Firmware};
 use crate::link::Link;
-use crate::telemetry::{ChipLayout, Telemetry};
-use crate::{Buffer, Capabilities, CommandBuffer, Driver, Error, LoadedCommands, Result, Timeline};
+use crate::telemetry::{Board, Telemetry};
+use crate::{
+    Buffer, Capabilities, CommandBuffer, Driver, Error, LoadedCommands, Result, Timeline, probes,
+    recovery,
+};
 
 /// A card with the firmware running. Clones share it, and their calls take turns.
 #[derive(Clone)]
@@ -22,8 +26,9 @@ pub struct Device(Arc<BootedCard>);
 
 struct BootedCard {
     name: String,
-    layout: ChipLayout,
+    board: Board,
     capabilities: Capabilities,
+    uses_load_macros: OnceLock<bool>,
     dram: Arc<Dram>,
     firmware: Mutex<Firmware>,
 }
@@ -32,23 +37,45 @@ impl Device {
     /// Powers the card up, reads what it has, and boots every Tensix core.
     pub fn open(driver: Box<dyn Driver>) -> Result<Device> {
         let mut link = Link::open(driver)?;
-        let layout = Telemetry::once_powered(&mut link)?
-            .layout()
-            .map_err(|reason| link.unusable(reason))?;
-        Device::boot(link, layout)
+        let board = Telemetry::once_powered(&mut link)?.board(&link)?;
+        Ok(Device::take_over(link, board)?.0)
     }
 
-    pub(crate) fn boot(link: Link, layout: ChipLayout) -> Result<Device> {
+    /// Boots the card, and gives whether an earlier process had left a job unfinished.
+    pub(crate) fn take_over(mut link: Link, board: Board) -> Result<(Device, bool)> {
+        if !recovery::let_finish(&mut link, board.layout.grid, DEFAULT_TIMEOUT)? {
+            return Ok((Device::boot(link, board)?, false));
+        }
+        recovery::check_paths(&mut link, board.layout.grid)?;
+        let device = Device::boot(link, board).map_err(recovery::blame)?;
+        if device.is_uncleared() {
+            return Err(recovery::needs_reset(device.name().to_owned()));
+        }
+        probes::noc(&device).map_err(recovery::blame)?;
+        Ok((device, true))
+    }
+
+    fn boot(link: Link, board: Board) -> Result<Device> {
         let name = link.name();
         let capabilities = link.capabilities();
-        let firmware = Mutex::new(Firmware::boot(link, layout)?);
-        Ok(Device(Arc::new(BootedCard {
+        let firmware = Mutex::new(Firmware::boot(link, board)?);
+        let device = Device(Arc::new(BootedCard {
             name,
-            layout,
+            board,
             capabilities,
-            dram: Dram::new(layout.banks),
+            uses_load_macros: OnceLock::new(),
+            dram: Dram::new(board.layout.banks),
             firmware,
-        })))
+        }));
+        if !capabilities.is_card {
+            device.settle_load_macros(capabilities.load_macro);
+        }
+        Ok(device)
+    }
+
+    /// Whether the cores would start only without clearing what an earlier program left.
+    pub(crate) fn is_uncleared(&self) -> bool {
+        self.firmware().is_uncleared
     }
 
     /// What the driver calls the device.
@@ -58,12 +85,27 @@ impl Device {
 
     /// The usable Tensix cores.
     pub fn grid(&self) -> CoreGrid {
-        self.0.layout.grid
+        self.0.board.layout.grid
     }
 
     /// The number of usable DRAM banks.
     pub fn dram_banks(&self) -> u32 {
-        self.0.layout.banks
+        self.0.board.layout.banks
+    }
+
+    /// The port of each bank that each NoC uses.
+    pub fn dram_ports(&self) -> DramPorts {
+        self.0.board.ports
+    }
+
+    /// Whether kernels use load macros. On a card that is open until somebody has tried them.
+    pub fn uses_load_macros(&self) -> Option<bool> {
+        self.0.uses_load_macros.get().copied()
+    }
+
+    /// Settles that, unless it has been.
+    pub fn settle_load_macros(&self, are_usable: bool) {
+        self.0.uses_load_macros.get_or_init(|| are_usable);
     }
 
     /// What it can do that a simulator may refuse.
@@ -169,11 +211,14 @@ impl Device {
         self.firmware().link.now()
     }
 
+    /// What the card's firmware publishes now.
+    pub fn telemetry(&self) -> Result<Telemetry> {
+        Telemetry::read(&mut self.firmware().link)
+    }
+
     /// The Tensix clock as the card reports it now, or else its nominal rate.
     pub fn clock_hz(&self) -> Result<u64> {
-        let reported = Telemetry::read(&mut self.firmware().link)?
-            .clock_mhz()
-            .filter(|&mhz| mhz > 0);
+        let reported = self.telemetry()?.clock_mhz().filter(|&mhz| mhz > 0);
         Ok(reported.map_or(CLOCK_HZ, |mhz| u64::from(mhz) * 1_000_000))
     }
 

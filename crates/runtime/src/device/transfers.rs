@@ -32,7 +32,7 @@ impl Device {
                     gathered.extend_from_slice(&bytes[piece]);
                 }
                 link.write(
-                    NocNode::dram_for_noc(bank, 0),
+                    self.dram_ports().node(bank, 0),
                     buffer.address() + start as u32,
                     &gathered,
                 )?;
