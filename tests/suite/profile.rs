@@ -47,12 +47,41 @@ fn a_prediction_is_what_the_timers_of_a_full_run_show() {
     let g = layers_with(|g| g.input(Shape::new(SIDE, SIDE)));
     let mut beside =
         Profiler::beside(lensing_emulator::open(), Precision::Exact, Some(1350)).unwrap();
+    beside.every_launch();
     let profile = beside.profile("layers", &g).unwrap();
     assert_eq!(profile.ops.len(), 6);
     for op in &profile.ops {
         assert_eq!(op.measured, Some(op.predicted), "{op:?}");
     }
     assert!(profile.to_string().contains("measured µs"), "{profile}");
+}
+
+#[test]
+fn a_launch_that_repeats_an_earlier_ones_work_takes_its_time() {
+    let mut g = Graph::new();
+    let mut x = g.input(Shape::new(SIDE, SIDE));
+    for _ in 0..5 {
+        let normed = g.row_norm(x, &[], true, 1e-5).unwrap();
+        let weights = g.constant(&unread_weights());
+        x = g.linear(normed, weights, None).unwrap();
+    }
+    g.output("result", x);
+    let quick = profiler(None).profile("layers", &g).unwrap();
+    let mut thorough = profiler(None);
+    thorough.every_launch();
+    let whole = thorough.profile("layers", &g).unwrap();
+
+    assert_eq!(quick.ops[7].predicted, quick.ops[3].predicted);
+    assert_eq!(quick.ops[7].activity, quick.ops[3].activity);
+    for (quick, whole) in quick.ops.iter().zip(&whole.ops) {
+        let ratio = quick.predicted.div_duration_f64(whole.predicted);
+        assert!((ratio - 1.0).abs() < 0.05, "{quick:?} and {whole:?}");
+    }
+    let ratio = quick
+        .predicted
+        .replay
+        .div_duration_f64(whole.predicted.replay);
+    assert!((ratio - 1.0).abs() < 0.02, "{quick}\n{whole}");
 }
 
 #[test]

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--depth", type=int, required=True, help="tiles of K in a block")
     parser.add_argument("--shard", type=int, help="tiles of K that a core holds, unless the grid divides K evenly")
     parser.add_argument("--blocks", type=sizes, default=[1, 1], help="into which a core's part of the result is cut")
+    parser.add_argument("--subblock", type=sizes, help="rows x columns of tiles, if not as the benchmark picks them")
     parser.add_argument("--transposed", action="store_true", help="M runs along the grid's rows")
 
 
@@ -43,7 +44,7 @@ def plan(options: argparse.Namespace) -> tuple[object, list[ttnn.MemoryConfig]]:
     per_m, per_n = -(-m // down), -(-n // across)
     block_m, block_n = per_m // options.blocks[0], per_n // options.blocks[1]
     sharded = options.memory in ("sharded", "local")
-    high, wide = next(
+    high, wide = options.subblock or next(
         (high, wide)
         for high, wide in SUBBLOCKS
         if block_m % high == block_n % wide == 0 and high * wide <= (4 if options.fp32 else 8)

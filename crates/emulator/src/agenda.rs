@@ -168,6 +168,14 @@ impl Agenda {
         self.next[agent] < time
     }
 
+    /// Whether a Tensix thread other than `thread`, or the RISC-V core that feeds it, has yet to catch up with `time`.
+    #[inline]
+    pub fn is_another_thread_behind(&self, thread: usize, time: u64) -> bool {
+        (0..THREADS).filter(|&other| other != thread).any(|other| {
+            self.is_behind(thread_agent(other), time) || self.is_behind(feeding_risc(other), time)
+        })
+    }
+
     /// Whether the running agent may do something visible at `time`. If not, it must end its turn.
     #[inline]
     pub fn may_publish(&mut self, time: u64) -> bool {

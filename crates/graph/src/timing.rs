@@ -27,6 +27,8 @@ pub struct TimedOp {
     pub plan: PlannedOp,
     /// From its start to that of the next.
     pub time: Duration,
+    /// If it did not run: how many ops before it lies the one whose time it has.
+    pub repeats: Option<usize>,
     /// The least that the device's peak rates allow.
     pub roofline: Duration,
     /// Which rate sets that.

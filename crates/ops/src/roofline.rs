@@ -94,6 +94,7 @@ impl Work {
         TimedOp {
             plan: plan.clone(),
             time: Duration::from_secs_f64(f64::from(cycles) / clock_hz),
+            repeats: None,
             roofline,
             bound,
             at_peak: multiplying(self.phase_macs, target, clock_hz),

@@ -8,7 +8,17 @@ use lensing_chip::memory_map::Risc;
 use lensing_kernels_riscv::{BUILT, SOURCES};
 
 /// `probes/NAME.c` becomes `NAME/RISC.bin`.
-const PROBES: &[(&str, Risc)] = &[("noc", Risc::B), ("tensix", Risc::T0), ("tensix", Risc::T1)];
+const PROBES: &[(&str, Risc)] = &[
+    ("noc", Risc::B),
+    ("noc", Risc::Nc),
+    ("tensix", Risc::T0),
+    ("tensix", Risc::T1),
+    ("loops", Risc::T0),
+    ("loops", Risc::T1),
+    ("loops", Risc::T2),
+    ("handshake", Risc::T0),
+    ("handshake", Risc::T1),
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=probes");

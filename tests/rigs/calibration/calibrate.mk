@@ -8,7 +8,7 @@ CONDA_CREATE := micromamba create --yes --quiet --override-channels --channel co
 
 # If ttnn cannot be installed, the other rows still run.
 calibrate: compilers
-	@! cat "$(ROWS)" 2>/dev/null | tr -d '\0' | grep -qi gemm || $(MAKE) --silent --no-print-directory ttnn || true
+	@! cat "$(ROWS)" 2>/dev/null | tr -d '\0' | grep -qiE "gemm|subblock" || $(MAKE) --silent --no-print-directory ttnn || true
 	@cargo build --quiet $(CARGO_FLAGS) --workspace --bin lensing-calibration
 	@$(dir $(LENSING))lensing-calibration "$(ROWS)"
 

@@ -29,6 +29,9 @@ pub struct Arguments {
     /// Run only this capture, such as "detector", or these layers, such as "backbone.layers.3"; may be repeated
     #[arg(long, value_name = "PART")]
     only: Vec<String>,
+    /// Predict by running every launch, even one that repeats an earlier launch's work; several times slower
+    #[arg(long)]
+    every_launch: bool,
     /// Give an op and its repeats in other layers one line
     #[arg(long, conflicts_with = "json")]
     summary: bool,
@@ -158,6 +161,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .map(|path| Output::new(path, &[model]))
         .transpose()?;
     let mut profiler = setting.profiler(*clock)?;
+    if arguments.every_launch {
+        profiler.every_launch();
+    }
     // Nothing is captured on this device.
     let model = setting.load(model, &Device::open("cpu", Precision::Exact)?)?;
     let workloads =

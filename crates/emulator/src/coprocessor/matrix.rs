@@ -8,11 +8,12 @@ use lensing_chip::isa::{
 
 use super::registers::{DstAccess, dst_half, dst_row};
 use super::{Coprocessor, Issue, Surroundings, UnitPipeline};
+use crate::agenda::Agenda;
 use crate::datapath::matrix::{Elementwise, Operands, Operator};
 use crate::datapath::{BankId, DatapathOp, WIDE_ROWS};
 use crate::fault::{Result, refuse, require};
 use crate::timing::coprocessor::{
-    BANK_RELEASE, COUNTING_LATENCY, MATRIX_LATENCY, MATRIX_TO_VECTOR, MOVE_PAIR_CYCLES, MOVE_TO_SRC,
+    BANK_RELEASE, COUNTING_LATENCY, MATRIX_HOLD, MATRIX_LATENCY, MOVE_PAIR_CYCLES, MOVE_TO_SRC,
 };
 
 impl Coprocessor {
@@ -82,7 +83,11 @@ impl Coprocessor {
         loop {
             let fields = MVMUL::decode(word);
             require!(fields.instr_mod19 == 0);
-            let operands = self.start_on_face(index, sources, fields.dst, ready)?;
+            let row = self.result_row(index, fields.dst);
+            if !self.start_block(index, row, ready, outside.agenda)? {
+                return Ok(Issue::Early);
+            }
+            let operands = self.face_operands(index, sources, row)?;
             outside.queue(DatapathOp::Multiply(operands));
             self.finish(index, fields.addr_mode, fields.clear_dvalid, outside)?;
             let thread = &mut self.threads[index];
@@ -108,7 +113,11 @@ impl Coprocessor {
         let Some(ready) = self.sources_ready([true; 2]) else {
             return Ok(Issue::Blocked);
         };
-        let operands = self.start(index, self.sources(index)?, fields.dst, ready)?;
+        let row = self.result_row(index, fields.dst);
+        if !self.start_block(index, row, ready, outside.agenda)? {
+            return Ok(Issue::Early);
+        }
+        let operands = self.operands(index, self.sources(index)?, row)?;
         let multiplies = operator == Operator::Multiply;
         require!(
             !multiplies || fields.dest_accum_en == 0,
@@ -134,7 +143,11 @@ impl Coprocessor {
         let Some(ready) = self.sources_ready([true; 2]) else {
             return Ok(Issue::Blocked);
         };
-        let operands = self.start_on_face(index, self.sources(index)?, fields.dst, ready)?;
+        let row = self.result_row(index, fields.dst);
+        if !self.start_block(index, row, ready, outside.agenda)? {
+            return Ok(Issue::Early);
+        }
+        let operands = self.face_operands(index, self.sources(index)?, row)?;
         outside.queue(DatapathOp::Pool(operands));
         self.finish(index, fields.pool_addr_mode, fields.clear_dvalid, outside)
     }
@@ -164,7 +177,10 @@ impl Coprocessor {
         };
         // `MOVA2D` takes its width from SrcA's format, whatever the configuration says of Dst.
         let tf32 = self.is_tf32(index, 0);
-        let dst_row = self.start_block(index, fields.dst, tf32, ready)?;
+        let dst_row = dst_row(self.threads[index].dst_row(fields.dst), tf32);
+        if !self.start_block(index, dst_row, ready, outside.agenda)? {
+            return Ok(Issue::Early);
+        }
         if dst_row & 8 != 0 {
             self.occupy(
                 index,
@@ -220,8 +236,12 @@ impl Coprocessor {
             "rows {from} and {to} do not start groups of four"
         );
         let settled = self.dst.settled_at(from);
-        self.occupy(index, UnitPipeline::Matrix, settled, 1, MOVE_TO_SRC - 1);
+        if !self.await_half(index, UnitPipeline::Matrix, from, settled, outside.agenda) {
+            return Ok(Issue::Early);
+        }
+        self.occupy(index, UnitPipeline::Matrix, 0, 1, MOVE_TO_SRC - 1);
         let time = self.threads[index].time;
+        self.hold_half(UnitPipeline::Matrix, from, time + MATRIX_HOLD);
         let index_of_bank = self.src[1].matrix_bank;
         self.dst.touch(
             from,
@@ -370,52 +390,43 @@ impl Coprocessor {
         config.get(field) == Format::Tf32 as u32
     }
 
-    /// Takes the time of an instruction that writes a block of Dst, and returns the block's first row.
+    /// The row of Dst that an arithmetic instruction's `offset` means.
     #[inline(always)]
-    fn start_block(&mut self, index: usize, offset: u32, wide: bool, ready: u64) -> Result<u16> {
-        let row = dst_row(self.threads[index].dst_row(offset), wide);
+    fn result_row(&self, index: usize, offset: u32) -> u16 {
+        let thread = &self.threads[index];
+        let wide = self.config.of(thread).is_set(ALU_ACC_CTRL_Fp32_enabled);
+        dst_row(thread.dst_row(offset), wide)
+    }
+
+    /// Takes the time of an instruction that writes the block of Dst from `row`. Returns false if it must try again
+    /// once the other threads have caught up.
+    #[inline(always)]
+    fn start_block(&mut self, index: usize, row: u16, ready: u64, agenda: &Agenda) -> Result<bool> {
         require!(
             row.is_multiple_of(8),
             "row {row} of Dst does not start a block of eight"
         );
+        let ready = ready.max(self.dst.settled_at(row));
+        if !self.await_half(index, UnitPipeline::Matrix, row, ready, agenda) {
+            return Ok(false);
+        }
         if let Some(validity) = &mut self.validity {
             validity.compute(row, 8);
         }
-        let settled = self.dst.settled_at(row);
-        let until = self.occupy(
-            index,
-            UnitPipeline::Matrix,
-            ready.max(settled),
-            1,
-            MATRIX_LATENCY,
-        );
-        let thread = &mut self.threads[index];
-        thread.halves_free_at[dst_half(row)] = thread.time + MATRIX_TO_VECTOR;
-        self.dst.touch(
-            row,
-            thread.time,
-            DstAccess {
-                by: UnitPipeline::Matrix,
-                writes: true,
-                until,
-            },
-        )?;
-        Ok(row)
+        let until = self.occupy(index, UnitPipeline::Matrix, 0, 1, MATRIX_LATENCY);
+        let time = self.threads[index].time;
+        self.hold_half(UnitPipeline::Matrix, row, time + MATRIX_HOLD);
+        let access = DstAccess {
+            by: UnitPipeline::Matrix,
+            writes: true,
+            until,
+        };
+        self.dst.touch(row, time, access)?;
+        Ok(true)
     }
 
     #[inline(always)]
-    fn start(
-        &mut self,
-        index: usize,
-        sources: Operands,
-        offset: u32,
-        ready: u64,
-    ) -> Result<Operands> {
-        let wide = self
-            .config
-            .of(&self.threads[index])
-            .is_set(ALU_ACC_CTRL_Fp32_enabled);
-        let dst_row = self.start_block(index, offset, wide, ready)?;
+    fn operands(&self, index: usize, sources: Operands, dst_row: u16) -> Result<Operands> {
         let rows = &self.threads[index].rows;
         let (a, b) = (rows.src[0].value as u8, rows.src[1].value as u8);
         require!(
@@ -430,16 +441,10 @@ impl Coprocessor {
         })
     }
 
-    /// [`Self::start`], for an instruction that reads a whole face of SrcA.
+    /// [`Self::operands`], for an instruction that reads a whole face of SrcA.
     #[inline(always)]
-    fn start_on_face(
-        &mut self,
-        index: usize,
-        sources: Operands,
-        offset: u32,
-        ready: u64,
-    ) -> Result<Operands> {
-        let operands = self.start(index, sources, offset, ready)?;
+    fn face_operands(&self, index: usize, sources: Operands, dst_row: u16) -> Result<Operands> {
+        let operands = self.operands(index, sources, dst_row)?;
         let row = operands.row[0];
         require!(
             row.is_multiple_of(16),

@@ -5,6 +5,7 @@
 mod config;
 mod counters;
 mod expander;
+mod halves;
 mod l1_use;
 mod leftovers;
 mod load_macro;
@@ -35,6 +36,7 @@ use crate::workers::ArithmeticPool;
 use config::ConfigBanks;
 use counters::{AddressCounters, RowCounters};
 use expander::Expander;
+use halves::HalfLock;
 use l1_use::L1Use;
 use load_macro::MacroQueue;
 use pipelines::{Jitter, Occupancy, PIPELINES, UnitPipeline};
@@ -102,8 +104,6 @@ struct Thread {
     gate: Gate,
     /// When each pipeline will have finished this thread's instructions.
     idle_at: [u64; PIPELINES],
-    /// When its vector instructions can reach each half of Dst.
-    halves_free_at: [u64; 2],
     awaited: Option<ThreadWait>,
     words: [u16; THREAD_WORDS],
     rows: RowCounters,
@@ -169,6 +169,7 @@ pub struct Coprocessor {
     semaphores: [Semaphore; 8],
     src: [SrcBanks; 2],
     dst: DstUse,
+    halves: [HalfLock; 2],
     mutex: ThreadMutex,
     l1_use: L1Use,
     units: [Occupancy; PIPELINES],
@@ -195,7 +196,6 @@ impl Coprocessor {
             began_at: 0,
             mop_done_at: 0,
             previous: 0,
-            halves_free_at: [0; 2],
             gate: Gate::default(),
             idle_at: [0; PIPELINES],
             awaited: None,
@@ -211,6 +211,7 @@ impl Coprocessor {
             semaphores: Default::default(),
             src: Default::default(),
             dst: DstUse::new(),
+            halves: Default::default(),
             mutex: ThreadMutex::default(),
             l1_use: L1Use::default(),
             units: Default::default(),

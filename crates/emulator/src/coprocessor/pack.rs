@@ -60,13 +60,28 @@ impl Coprocessor {
 
         self.threads[index].check_settled(0..CONFIG_WORDS)?;
 
+        let free_at = self.units[UnitPipeline::Packer as usize].free_at;
+        if !self.await_half(
+            index,
+            UnitPipeline::Packer,
+            pack.row,
+            free_at,
+            outside.agenda,
+        ) {
+            return Ok(Issue::Early);
+        }
+
         let rows = pack.row_mask.count_ones();
         let shares = pack.to.shares_exponents();
         let row_bytes = pack.to.row_bytes().max(16 * pack.through.value_bytes()) as u64;
         let flush = u64::from(last) * (PACK_FLUSH + u64::from(shares) * PACK_EXPONENT_FLUSH);
         let cycles = (u64::from(rows) * row_bytes).div_ceil(PACK_BYTES_PER_CYCLE) + flush;
+        let cycles = self
+            .l1_use
+            .contended_pack(cycles, pack.accumulate, self.threads[index].time);
         let latency = PACK_LATENCY + self.jitter.delay();
         let until = self.occupy(index, UnitPipeline::Packer, 0, cycles, latency);
+        self.hold_half(UnitPipeline::Packer, pack.row, until);
         let thread = &mut self.threads[index];
         self.dst.touch(
             pack.row,

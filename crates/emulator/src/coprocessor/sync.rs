@@ -6,7 +6,7 @@ use lensing_chip::memory_map::TENSIX_SEMAPHORES;
 use super::{Coprocessor, Issue, Surroundings, UnitPipeline};
 use crate::agenda::{Agenda, NEVER, feeding_risc};
 use crate::fault::{Result, require};
-use crate::timing::coprocessor::GATE;
+use crate::timing::coprocessor::{GATE, SEMAPHORE_GATE};
 
 const BLOCK_EVERYTHING: u32 = 0x1FF;
 const MAX_COUNT: u32 = 15;
@@ -163,7 +163,7 @@ impl Coprocessor {
                 self.threads[index].gate = Gate {
                     blocks: stall_res,
                     condition: Some(condition),
-                    opens_at: time + 1 + GATE,
+                    opens_at: time + 1 + GATE + SEMAPHORE_GATE,
                 };
                 self.resolve_waits(time, agenda);
             }
@@ -249,11 +249,12 @@ impl Coprocessor {
             let Some(condition) = self.threads[index].gate.condition else {
                 continue;
             };
+            let seen_at = time + SEMAPHORE_GATE;
             let met_at = match condition {
-                Condition::Positive(which) => (self.semaphores[which].count > 0).then_some(time),
-                Condition::BelowMaximum(which) => {
-                    (self.semaphores[which].count < self.semaphores[which].maximum).then_some(time)
-                }
+                Condition::Positive(which) => (self.semaphores[which].count > 0).then_some(seen_at),
+                Condition::BelowMaximum(which) => (self.semaphores[which].count
+                    < self.semaphores[which].maximum)
+                    .then_some(seen_at),
                 Condition::SourcesValid(needed) => self.sources_ready(needed),
             };
             let Some(met_at) = met_at else { continue };

@@ -14,7 +14,8 @@ use crate::datapath::{BankId, DatapathOp, SRC_ROWS, WIDE_ROWS};
 use crate::fault::{Result, refuse, require};
 use crate::l1;
 use crate::timing::coprocessor::{
-    UNPACK_BYTES_PER_CYCLE, UNPACK_EXPONENTS, UNPACK_FETCH, UNPACK_ISSUE, UNPACK_NARROWING,
+    PAIRED_ROWS_PER_CYCLE, UNPACK_BYTES_PER_CYCLE, UNPACK_EXPONENTS, UNPACK_FETCH, UNPACK_ISSUE,
+    UNPACK_NARROWING,
 };
 
 /// From a field of unpacker 0 to its twin for unpacker 1.
@@ -265,6 +266,19 @@ impl Coprocessor {
         let first = THCON_SEC0_REG0_InDataFormat.word + unpacker * SECTION_WORDS;
         self.threads[index].check_settled(first..first + SECTION_WORDS)?;
 
+        let to_dst = unpack.bank.is_none();
+        if to_dst
+            && !self.await_half(
+                index,
+                UnitPipeline::Unpacker0,
+                unpack.row,
+                0,
+                outside.agenda,
+            )
+        {
+            return Ok(Issue::Early);
+        }
+
         let row_bytes = unpack.from.row_bytes() as u64 + u64::from(unpack.from.shares_exponents());
         let narrowing = if unpack.from == L1Format::Whole(Format::Fp32) {
             UNPACK_NARROWING
@@ -273,9 +287,16 @@ impl Coprocessor {
         };
         let cycles =
             (u64::from(unpack.rows) * row_bytes).div_ceil(UNPACK_BYTES_PER_CYCLE) + narrowing;
-        let cycles = self
-            .l1_use
-            .contended(cycles.max(UNPACK_ISSUE), self.threads[index].time);
+        let time = self.threads[index].time;
+        let start = bank.since.max(time + UNPACK_FETCH);
+        let start = start.max(self.units[UNPACKERS[unpacker] as usize].free_at);
+        let is_paired = start < self.units[UNPACKERS[1 - unpacker] as usize].free_at;
+        let cycles = if is_paired {
+            cycles.max(u64::from(unpack.rows) / PAIRED_ROWS_PER_CYCLE)
+        } else {
+            cycles
+        };
+        let cycles = self.l1_use.contended_unpack(cycles.max(UNPACK_ISSUE), time);
         let ahead = if unpack.from.shares_exponents() {
             UNPACK_EXPONENTS
         } else {
@@ -295,19 +316,20 @@ impl Coprocessor {
             &unpack.span(),
             self.units[UNPACKERS[unpacker] as usize].free_at,
         );
-        let thread = &mut self.threads[index];
-        if unpack.bank.is_none() {
+        if to_dst {
+            self.hold_half(UnitPipeline::Unpacker0, unpack.row, until);
             let access = DstAccess {
                 by: UnitPipeline::Unpacker0,
                 writes: true,
                 until,
             };
             self.dst
-                .touch_rows(unpack.row, unpack.rows, thread.time, access)?;
+                .touch_rows(unpack.row, unpack.rows, self.threads[index].time, access)?;
             if let Some(validity) = &mut self.validity {
-                validity.store(index, thread.time, unpack.row, unpack.rows)?;
+                validity.store(index, self.threads[index].time, unpack.row, unpack.rows)?;
             }
         }
+        let thread = &mut self.threads[index];
         for (place, (channel, dimension)) in
             [(0, Z), (0, Y), (1, Z), (1, Y)].into_iter().enumerate()
         {

@@ -3,13 +3,13 @@
 use lensing_chip::config::ALU_ACC_CTRL_SFPU_Fp32_enabled;
 use lensing_chip::isa::{Opcode, SFPIADD, SFPLOAD};
 
-use super::registers::{DstAccess, dst_half, dst_row};
+use super::registers::{DstAccess, dst_row};
 use super::vector_decode::{AS_BF16, AS_CONFIGURED, Duty, FLAGS, Lateness, VectorInstruction};
 use super::{Coprocessor, Issue, Surroundings, UnitPipeline};
 use crate::datapath::DatapathOp;
 use crate::datapath::vector::{FLAG_STACK_DEPTH, KnownBits, LaneFunction};
 use crate::fault::{Result, refuse, require};
-use crate::timing::coprocessor::VECTOR_LATENCY;
+use crate::timing::coprocessor::{VECTOR_HOLD, VECTOR_LATENCY};
 
 const PROGRAMMABLE_CONSTANTS: u32 = 0xF << 11;
 const LANE_CONFIGURATION: u32 = 1 << 30;
@@ -152,20 +152,25 @@ impl Coprocessor {
         } else if late.lateness == Lateness::TwoCycles && opcode != Opcode::SFPNOP {
             ready = late.cycle + 1;
         }
-        if decoded.duty == Duty::Address {
+        if decoded.duty == Duty::Macro {
+            decoded = self.decode_macro_load(index, word)?;
+        } else if decoded.duty == Duty::Address {
             let fields = SFPLOAD::decode(word);
             decoded.op.immediate = self
                 .vector_address(index, fields.dest_reg_addr, fields.instr_mod0)?
                 .into();
-            ready = ready.max(thread.halves_free_at[dst_half(decoded.op.immediate as u16)]);
+        }
+        if decoded.duty == Duty::Address {
+            let row = decoded.op.immediate as u16;
+            if !self.await_half(index, UnitPipeline::Vector, row, ready, outside.agenda) {
+                return Ok(Issue::Early);
+            }
         }
         self.occupy(index, UnitPipeline::Vector, ready, 1, VECTOR_LATENCY);
 
         let time = self.threads[index].time;
-        match decoded.duty {
-            Duty::Flags => decoded.op.function = self.vector.track_flags(opcode, word)?,
-            Duty::Macro => decoded = self.decode_macro_load(index, word)?,
-            _ => {}
+        if decoded.duty == Duty::Flags {
+            decoded.op.function = self.vector.track_flags(opcode, word)?;
         }
         if let Some(validity) = &mut self.validity
             && decoded.duty == Duty::Address
@@ -233,7 +238,9 @@ impl Coprocessor {
                     writes,
                     until: time + 1 + VECTOR_LATENCY,
                 };
-                self.dst.touch(op.immediate as u16, time, access)?;
+                let row = op.immediate as u16;
+                self.dst.touch(row, time, access)?;
+                self.hold_half(UnitPipeline::Vector, row, time + VECTOR_HOLD);
             }
             _ => {}
         }

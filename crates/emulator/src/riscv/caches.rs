@@ -62,15 +62,16 @@ impl CodeCache {
     /// The smallest of the caches holds this many instructions.
     const INSTRUCTIONS: u32 = 128;
 
-    pub fn enter(
-        &mut self,
-        target: u32,
-        invalidations: u32,
-        mut fetch: impl FnMut(u32) -> u32,
-    ) -> Result {
-        if std::mem::replace(&mut self.invalidations, invalidations) != invalidations {
+    /// Catches up with the count of `invalidations`, and says whether there was a new one.
+    pub fn follow(&mut self, invalidations: u32) -> bool {
+        let is_stale = std::mem::replace(&mut self.invalidations, invalidations) != invalidations;
+        if is_stale {
             self.digests.clear();
         }
+        is_stale
+    }
+
+    pub fn enter(&mut self, target: u32, mut fetch: impl FnMut(u32) -> u32) -> Result {
         let mut digest = 0u64;
         for word in (0..Self::INSTRUCTIONS).map(|index| fetch(target + 4 * index)) {
             digest = (digest ^ u64::from(word)).wrapping_mul(0x100_0000_01B3);

@@ -3,6 +3,7 @@
 mod caches;
 mod code;
 mod decode;
+mod fetch;
 mod memory;
 mod polling;
 
@@ -11,14 +12,15 @@ use lensing_chip::memory_map::*;
 
 use crate::agenda::NEVER;
 use crate::fault::{Result, refuse, require};
+use crate::garbage;
 use crate::pci::Fault;
 use crate::tensix_core::ChipResources;
 use crate::tensix_core::bus::{AccessOutcome, Bus};
 use crate::timing::riscv as cycles;
-use crate::{garbage, l1};
 use caches::{CodeCache, DataCache, Predictor};
 pub use code::Code;
 use decode::{CSR_BITS, DISCARD, Mnemonic, RiscInstruction};
+use fetch::InstructionFetch;
 use memory::StoreQueue;
 use polling::{Polling, Spin};
 
@@ -47,6 +49,7 @@ pub struct RiscCore {
     predictor: Predictor,
     data_cache: DataCache,
     code_cache: CodeCache,
+    fetch: InstructionFetch,
     local: Box<[u32]>,
 }
 
@@ -73,6 +76,7 @@ impl RiscCore {
             predictor: Predictor::new(),
             data_cache: DataCache::default(),
             code_cache: CodeCache::default(),
+            fetch: InstructionFetch::new(),
             local: (0..risc.local_ram_bytes() / 4)
                 .map(|index| garbage::word(index.into()))
                 .collect(),
@@ -84,6 +88,7 @@ impl RiscCore {
         self.features = 0;
         self.spin = None;
         (self.data_cache, self.code_cache) = Default::default();
+        self.fetch.invalidate();
     }
 
     pub fn pc(&self) -> u32 {
@@ -135,17 +140,18 @@ impl RiscCore {
                 }
             };
         }
-        // The start of the line that it is in, and that line's number.
+        // The start of the line that it has fetched, and the number of the decoded code around that.
         let mut line_start = L1_BYTES + 4;
         let mut line = 0;
         loop {
             let pc = self.pc;
-            if pc & !(l1::LINE_BYTES as u32 - 4) != line_start {
+            if pc & !(cycles::FETCH_LINE_BYTES - 4) != line_start {
                 require!(
                     pc < L1_BYTES && pc.is_multiple_of(4),
                     "instructions must be aligned words of L1"
                 );
-                line_start = pc & !(l1::LINE_BYTES as u32 - 1);
+                line_start = pc & !(cycles::FETCH_LINE_BYTES - 1);
+                self.time += self.fetch.enter(pc);
                 line = shared.code.line(pc, &mut bus.l1, &mut shared.workers);
             }
             let RiscInstruction {
@@ -299,13 +305,16 @@ impl RiscCore {
             return Ok(());
         }
         let invalidations = bus.code_invalidations[self.risc as usize];
+        if self.code_cache.follow(invalidations) {
+            self.fetch.invalidate();
+        }
         let fetch = |pc: u32| {
             shared
                 .code
                 .at(pc.min(L1_BYTES - 4), &mut bus.l1, &mut shared.workers)
                 .word
         };
-        self.code_cache.enter(target, invalidations, fetch)
+        self.code_cache.enter(target, fetch)
     }
 
     /// An inline Tensix instruction, which may share its cycle with those before it.

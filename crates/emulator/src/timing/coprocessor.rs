@@ -12,6 +12,9 @@ pub const PUSH: u64 = 3;
 pub const MOP_TRANSITION: u64 = 1;
 /// From a condition being met until the wait gate opens. ISA `STALLWAIT.md`; probes `FPU.md`, 2 for each wait.
 pub const GATE: u64 = 1;
+/// What a `SEMWAIT` adds to that. dst-09 and dst-11: a section costs 10 cycles more than its work, or 18 if each thread
+/// waits for the other.
+pub const SEMAPHORE_GATE: u64 = 4;
 
 /// `ADDDMAREG` and `MULDMAREG` within a group of four registers, and `STOREREG`. ISA `ScalarUnit.md`.
 pub const SCALAR_CYCLES: u64 = 3;
@@ -30,9 +33,11 @@ pub const ACCUMULATION_INTERVAL: u64 = 6;
 pub const MOVE_PAIR_CYCLES: u64 = 3;
 /// From `MOVD2B` until an instruction can read SrcB. ISA `MOVD2B.md`.
 pub const MOVE_TO_SRC: u64 = 4;
-/// From a matrix instruction until its thread's vector instructions can reach that half of Dst. Probes `FPU.md`: 8 to
-/// 10.5 for the pair.
-pub const MATRIX_TO_VECTOR: u64 = 8;
+/// From a matrix instruction until another unit can reach that half of Dst. blackhole-py's `fpu_sfpu_interleave.md`:
+/// five idle instructions after a burst are free.
+pub const MATRIX_HOLD: u64 = 6;
+/// The same from a vector load or store: seven are free. The two add up to the 12 of that page's `2 + 12/b`.
+pub const VECTOR_HOLD: u64 = 8;
 /// From the matrix unit's last use of a Src bank until an unpacker may write it. Probes `UNPACK.md`: a bank with one
 /// face goes round in 15.2, of which the face takes 4, the wait 1 and [`HAND_OVER`] 6.
 pub const BANK_RELEASE: u64 = 4;
@@ -55,9 +60,12 @@ pub const UNPACK_FETCH: u64 = 20;
 /// From an unpacker's last write until the matrix unit has the bank. Probes `FPU.md`: 8 from `UNPACR_NOP`, which takes
 /// one cycle, to the instruction behind a wait.
 pub const HAND_OVER: u64 = 6;
-/// How many eighths longer an unpack takes while a NoC link moves data through L1 at its full rate. Probes
-/// `UNPACK.md`: 16 becomes 28 to 30.5.
-pub const CONTENDED_EIGHTHS: u64 = 7;
+/// Rows of 16 values that an unpacker gives in a cycle while the other is at work too. unpack-06 measures that for fp8.
+/// It is taken to hold for bfp8_b too, which is the slower reading.
+pub const PAIRED_ROWS_PER_CYCLE: u64 = 4;
+/// How much longer an unpack takes while a NoC link reads or writes L1 at its full rate. Probes `UNPACK.md`: 16 becomes
+/// 28 to 30.5, and no more if the link does both.
+pub const UNPACK_PERCENT: u64 = 88;
 /// The full rate of a NoC link. ISA `NoC/README.md`.
 pub const CONTENDING_BYTES_PER_CYCLE: u64 = 64;
 
@@ -70,3 +78,9 @@ pub const PACK_FLUSH: u64 = 2;
 pub const PACK_EXPONENT_FLUSH: u64 = 1;
 /// Probes `PACK.md`, raw results: 19 to 23 from the last push until the RISC-V core sees the packer idle.
 pub const PACK_LATENCY: u64 = 19;
+/// How much longer a pack takes while a NoC link writes L1 at its full rate. pack_more-02.
+pub const PACK_PERCENT_FOR_WRITES: u64 = 4;
+/// What reading adds to that. Probes `PACK.md`: up to 7 cycles in 34 for both.
+pub const PACK_PERCENT_FOR_READS: u64 = 16;
+/// A pack that accumulates both reads and writes L1, and loses twice as much. pack_more-05.
+pub const ACCUMULATING_FACTOR: u64 = 2;

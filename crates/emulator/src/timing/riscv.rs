@@ -12,6 +12,17 @@ pub const MISPREDICTION: u64 = 4;
 /// There is no stack of return addresses. BP `probes/RISCV.md`, `call_ret_shared`.
 pub const MISPREDICTED_RETURN: u64 = 8;
 
+/// The steps in which fetching is counted. The chip's own line is not published.
+pub const FETCH_LINE_BYTES: u32 = 64;
+/// Lines of code that run at full speed. BP `probes/SFPU.md`: a loop of 514 instructions does.
+pub const NEAR_LINES: u64 = 34;
+/// What a jump to any other line costs. icache-04: a loop of 1,026 instructions loses 8 cycles on each pass.
+pub const JUMP_MISS: u64 = 8;
+/// Lines of code that stay warm. That loop is the longest that was measured, so no more is assumed.
+pub const FAR_LINES: u64 = 66;
+/// What a cold line costs, even when it is prefetched. icache-01 to -03: an eighth of a cycle for each instruction.
+pub const COLD_LINE: u64 = 2;
+
 /// The latencies of loads: ISA `BabyRISCV/README.md`, Load/Store Unit. This one is also that of the data cache.
 pub const LOCAL_LOAD: u64 = 2;
 pub const SEMAPHORE_LOAD: u64 = 3;

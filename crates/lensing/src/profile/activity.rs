@@ -108,9 +108,13 @@ pub fn of_each_op(mut samples: Vec<Sample>, ops: &[TimedOp], options: &Options) 
             cores.push([pair[0], pair[1]]);
         }
     }
-    spans
-        .iter()
-        .zip(ops)
-        .map(|(cores, op)| Activity::new(cores, op, options))
-        .collect()
+    let mut spans = spans.iter();
+    let mut activities: Vec<Activity> = Vec::new();
+    for op in ops {
+        activities.push(match op.repeats {
+            Some(back) => activities[activities.len() - back],
+            None => Activity::new(spans.next().expect("there is one for each op"), op, options),
+        });
+    }
+    activities
 }

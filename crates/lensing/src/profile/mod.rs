@@ -124,6 +124,7 @@ impl Profiler {
         let (driver, log) = lensing_emulator::open_logged(name, options);
         let device = lensing_runtime::Device::open(driver).map_err(unusable)?;
         let emulator = WithHostFunctions(Tensix::timing_only(device, precision.options()));
+        emulator.0.skip_repeats(true);
         let listener = Box::new(|_: &str, _| ());
         Ok(Self {
             emulator,
@@ -150,6 +151,11 @@ impl Profiler {
     /// `layers.1` takes `backbone.layers.1.mlp`, but not `backbone.layers.10`.
     pub fn only(&mut self, parts: impl IntoIterator<Item = impl Into<String>>) {
         self.only = parts.into_iter().map(Into::into).collect();
+    }
+
+    /// Predicts by running every launch. Otherwise one that repeats an earlier launch's work takes its time.
+    pub fn every_launch(&mut self) {
+        self.emulator.0.skip_repeats(false);
     }
 
     /// Has `listener` told now and then which step is under way, and what share of it is done.

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lensing_chip::format::{Format, TILE_VALUES};
 use lensing_graph::ir::{CheckedInputs, Selection, Signature, TimedRun};
 use lensing_graph::{Capture, Plan, Progress, State};
 use lensing_runtime::{Buffer, LoadedCommands};
 
+use super::repeats::first_alike;
 use super::resident::Resident;
 use super::upload::{relocate, upload};
 use super::{Tensix, guard};
@@ -43,6 +45,7 @@ pub struct TensixCapture {
     plan: Plan,
     /// For each launch.
     work: Vec<Work>,
+    first_alike: Vec<usize>,
 }
 
 /// The state that a run with these inputs uses where its graph names `state`.
@@ -100,6 +103,7 @@ impl TensixCapture {
             states: state_slots(&compiled),
             plan,
             work: compiled.work(),
+            first_alike: first_alike(&compiled),
             io: compiled.schedule.program.io,
             regions: compiled.allocation.regions,
             guards: compiled.allocation.guards,
@@ -239,6 +243,27 @@ impl TensixCapture {
         self.fetch(&buffers)
     }
 
+    /// Runs the commands that `runs` marks. Gives the cycles of each, and what a doorbell and a completion add to them.
+    fn time_commands(&self, runs: &[bool], progress: Progress) -> Result<(Vec<u32>, Duration)> {
+        let device = &self.backend.device;
+        let mut cycles = Vec::new();
+        let mut overhead = Duration::ZERO;
+        for alike in runs.chunk_by(bool::eq) {
+            let commands = cycles.len()..cycles.len() + alike.len();
+            if !alike[0] {
+                cycles.resize(commands.end, 0);
+                continue;
+            }
+            let mut report = |at| progress(at as f32 / runs.len() as f32);
+            let timeline = device.time(&self.commands, commands, &mut report)?;
+            let total: f64 = timeline.cycles.iter().copied().map(f64::from).sum();
+            let running = Duration::from_secs_f64(total / device.clock_hz()? as f64);
+            overhead = overhead.max(timeline.elapsed.saturating_sub(running));
+            cycles.extend(timeline.cycles);
+        }
+        Ok((cycles, overhead))
+    }
+
     /// Inputs and results cross the bus only if every op is selected.
     fn timed_replay(
         &mut self,
@@ -270,26 +295,34 @@ impl TensixCapture {
         )?;
         let upload = device.now() - started;
 
-        let mut next = 0;
-        for alike in selected.chunk_by(bool::eq) {
-            let commands = next..next + alike.len();
-            next = commands.end;
-            if !alike[0] {
-                continue;
-            }
-            let mut report = |at| progress(at as f32 / selected.len() as f32);
-            let timeline = device.time(&self.commands, commands.clone(), &mut report)?;
-            let clock_hz = device.clock_hz()? as f64;
-            for (at, cycles) in commands.zip(timeline.cycles) {
-                run.ops.push(self.work[at].timed(
-                    &self.plan.ops[at],
-                    cycles,
-                    &backend.target,
-                    clock_hz,
-                ));
-            }
-            run.replay += timeline.elapsed;
+        // For each selected launch, the one that runs for it.
+        let mut firsts = HashMap::new();
+        let mut stand_ins = vec![None; selected.len()];
+        for at in (0..selected.len()).filter(|&at| selected[at]) {
+            let first = *firsts.entry(self.first_alike[at]).or_insert(at);
+            stand_ins[at] = Some(if resident.skips_repeats { first } else { at });
         }
+        let runs: Vec<bool> = (0..selected.len())
+            .map(|at| stand_ins[at] == Some(at))
+            .collect();
+        let (cycles, overhead) = self.time_commands(&runs, progress)?;
+        let clock_hz = device.clock_hz()? as f64;
+        for (at, stand_in) in stand_ins.into_iter().enumerate() {
+            let Some(stand_in) = stand_in else { continue };
+            let mut op = self.work[at].timed(
+                &self.plan.ops[at],
+                cycles[stand_in],
+                &backend.target,
+                clock_hz,
+            );
+            op.repeats = (stand_in != at).then(|| {
+                let between = &selected[stand_in..at];
+                between.iter().filter(|&&is_selected| is_selected).count()
+            });
+            run.replay += op.time;
+            run.ops.push(op);
+        }
+        run.replay += overhead;
         if !selected.contains(&false) {
             let started = device.now();
             self.fetch(&buffers)?;

@@ -3,6 +3,7 @@
 mod capture;
 mod disk_cache;
 mod guard;
+mod repeats;
 mod resident;
 mod upload;
 mod vetting;
@@ -43,6 +44,11 @@ impl Tensix {
         let backend = Self::new(device, options);
         backend.lock().timing_only = true;
         backend
+    }
+
+    /// Whether a timed run gives a launch the time of an earlier one that does the same work, and does not run it.
+    pub fn skip_repeats(&self, skips: bool) {
+        self.lock().skips_repeats = skips;
     }
 
     /// Keeps packed weights in `folder`, for later processes.

@@ -28,6 +28,7 @@ pub struct Resident {
     device: Device,
     /// Whether weights only get their place, because the device does no arithmetic.
     pub timing_only: bool,
+    pub skips_repeats: bool,
     pub disk: DiskCache,
     weights: HashMap<(u64, Packing), Owned>,
     states: HashMap<u64, StateBuffer>,
@@ -40,6 +41,7 @@ impl Resident {
         Self {
             device,
             timing_only: false,
+            skips_repeats: false,
             disk: DiskCache::new(None),
             weights: HashMap::new(),
             states: HashMap::new(),

@@ -3,7 +3,7 @@
 #include "probe.h"
 
 // As in src/traffic/probe.rs.
-typedef enum { BATCH, ANNOUNCE, LISTEN, ROUND_TRIP, GROUPS, STREAM } shape_t;
+typedef enum { BATCH, ANNOUNCE, LISTEN, ROUND_TRIP, GROUPS, STREAM, PAGES, FLOOD } shape_t;
 typedef struct {
     uint32_t shape, noc, control;
     uint32_t count, bytes;
@@ -28,10 +28,6 @@ enum { LOCAL = 0x40000, LOG = 0x22000, SAMPLE_INTERVAL = 2003, TOGETHER = 1000 }
 
 INLINE void claim(uint32_t niu) {
     while (NIU(GO)) {}
-}
-
-INLINE void sleep_until(uint32_t time) {
-    while ((int32_t)(now() - time) < 0) {}
 }
 
 // Both profilers log the two halves of the clock in L1.
@@ -169,10 +165,44 @@ static void stream(const settings_t s, uint32_t niu) {
     RESULT(REQUESTS) = issued;
 }
 
+// Batches of pages over eight nodes. B and NC can both run this, since each has its own initiator and transaction.
+static void pages(const settings_t s, uint32_t unit, uint32_t niu) {
+    const uint32_t writes = s.control & NIU_CONTROL_WRITE, far = niu + (writes ? NIU_RETURN_LOW : NIU_TARGET_LOW);
+    const uint32_t transaction = 1 + RISC_INDEX;
+    WORD(niu + (writes ? NIU_TARGET_LOW : NIU_RETURN_LOW)) = LOCAL;
+    NIU(LENGTH) = s.bytes;
+    NIU(PACKET_TAG) = transaction << NIU_TAG_TRANSACTION_SHIFT;
+    sleep_until(TOGETHER);
+    RESULT(START) = now();
+    for (uint32_t page = 0; page < s.count;) {
+        for (uint32_t left = s.group; left && page < s.count; left--, page++) {
+            claim(niu);
+            WORD(far) = s.remote + page / 8 * s.bytes;
+            WORD(far + NIU_TARGET_NODE) = s.nodes[page % 8];
+            NIU(GO) = 1;
+        }
+        claim(niu);
+        while (WORD(unit + NIU_REQUESTS_UNANSWERED + 4 * transaction)) {}
+    }
+    RESULT(END) = now();
+    RESULT(REQUESTS) = s.count;
+}
+
+// The same write again and again. The measured program looked at a word of L1 after each.
+static void flood(const settings_t s, uint32_t niu) {
+    set_write(niu, s.control, s.nodes[0], s.remote, s.bytes);
+    for (uint32_t left = s.count; left; left--) {
+        claim(niu);
+        NIU(GO) = 1;
+        __asm__ volatile("fence" ::: "memory");
+        if (WORD(SHARED + 16)) break;
+    }
+}
+
 static __attribute__((used)) void run(void) {
     const settings_t s = *(const volatile settings_t *)SETTINGS;
-    const uint32_t niu = NIU_BASE + s.noc * NIU_NOC_STRIDE;
-    NIU(TARGET_NODE) = NIU(RETURN_NODE) = NIU(OWN_NODE);
+    const uint32_t unit = NIU_BASE + s.noc * NIU_NOC_STRIDE, niu = unit + RISC_INDEX * NIU_INITIATOR_STRIDE;
+    NIU(TARGET_NODE) = NIU(RETURN_NODE) = WORD(unit + NIU_OWN_NODE);
     NIU(CONTROL) = s.control;
     switch ((shape_t)s.shape) {
     case BATCH: return s.noc ? batch(s, NIU_BASE + NIU_NOC_STRIDE) : batch(s, NIU_BASE);
@@ -181,6 +211,8 @@ static __attribute__((used)) void run(void) {
     case ROUND_TRIP: return round_trip(s, niu);
     case GROUPS: return groups(s, niu);
     case STREAM: return stream(s, niu);
+    case PAGES: return pages(s, unit, niu);
+    case FLOOD: return flood(s, niu);
     }
 }
 

@@ -1,6 +1,7 @@
 // Loops of Tensix instructions that others have measured. T1 runs and times them, and T0 feeds it where they need that.
 #include "tile/tensix.h"
 
+#include "packer.h"
 #include "probe.h"
 
 // As in src/coprocessor.rs.
@@ -34,21 +35,6 @@ INLINE void on_tile(shape_t shape, uint32_t slot) {
     clear_row_counters();
 }
 
-static void configure_packer(void) {
-    set_config(CFG_ALU_FORMAT_SPEC_REG2_Dstacc_WORD, FIELD(CFG_ALU_FORMAT_SPEC_REG2_Dstacc, TILE_FORMAT_BF16));
-    set_config(CFG_THCON_SEC0_REG1_In_data_format_WORD,
-               FIELD(CFG_THCON_SEC0_REG1_Disable_zero_compress, 1) |
-                   FIELD(CFG_THCON_SEC0_REG1_Disable_pack_zero_flags, 1) |
-                   FIELD(CFG_THCON_SEC0_REG1_In_data_format, TILE_FORMAT_BF16) |
-                   FIELD(CFG_THCON_SEC0_REG1_Out_data_format, TILE_FORMAT_BF16));
-    set_config(CFG_THCON_SEC0_REG1_Pack_L1_Acc_WORD, FIELD(CFG_THCON_SEC0_REG1_Pack_L1_Acc, 1));
-    set_config(CFG_THCON_SEC0_REG1_L1_Dest_addr_WORD, l1_line(PACKED));
-    set_config(CFG_PCK_EDGE_OFFSET_SEC0_mask_WORD, FIELD(CFG_PCK_EDGE_OFFSET_SEC0_mask, 0xFFFF));
-    set_config(CFG_PACK_COUNTERS_SEC0_pack_reads_per_xy_plane_WORD,
-               FIELD(CFG_PACK_COUNTERS_SEC0_pack_reads_per_xy_plane, 16));
-    tensix(TT_SETADCXX(COUNTERS_PACKER, 15, 0));
-}
-
 static void feed(uint32_t faces) {
     set_config(CFG_THCON_SEC0_REG2_Out_data_format_WORD, FIELD(CFG_THCON_SEC0_REG2_Out_data_format, TILE_FORMAT_BF16));
     for (; faces; faces--) tensix(TT_UNPACR_NOP(0, 0, 0, 1, 0, 1, 0, 0, 1));
@@ -64,7 +50,7 @@ __attribute__((used)) static void measure(void) {
         return;
     }
     if (!settings->fuses) __asm__ volatile("csrrs zero, %0, %1" : : "i"(CSR_FEATURES), "r"(FEATURE_NO_FUSION));
-    if (shape == PACK) configure_packer();
+    if (shape == PACK) configure_packer(TILE_FORMAT_BF16, true, PACKED);
     const uint32_t start = now();
     if (shape == DEPENDENT) REPEAT UNROLLED(i, LOOP_LENGTH) tensix(TT_SFPMAD(L0, ONE, ONE, L0, 0));
     if (shape == INDEPENDENT) REPEAT UNROLLED(i, LOOP_LENGTH) tensix(TT_SFPMAD(ONE, ONE, ONE, i % 8, 0));

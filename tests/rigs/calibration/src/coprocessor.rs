@@ -1,23 +1,12 @@
 //! The vector unit and the packer, on one Tensix core.
 
 use anyhow::Result;
-use lensing_chip::grid::NocNode;
 use lensing_chip::memory_map::Risc;
 
-use crate::chip::BareChip;
+use crate::chip::{BareChip, probe};
 use crate::conditions::Conditions;
+use crate::loops::CORE;
 
-const PROBES: [(Risc, &[u8]); 2] = [
-    (
-        Risc::T0,
-        include_bytes!(concat!(env!("OUT_DIR"), "/tensix/T0.bin")),
-    ),
-    (
-        Risc::T1,
-        include_bytes!(concat!(env!("OUT_DIR"), "/tensix/T1.bin")),
-    ),
-];
-const CORE: NocNode = NocNode { x: 1, y: 2 };
 const REPEATS: u32 = 1024;
 /// The words that pick each `shape_t` of `probes/tensix.c`, and what a row's figure counts in one repetition.
 const SHAPES: [(&[&str], u32); 5] = [
@@ -42,9 +31,11 @@ pub fn predict(conditions: &Conditions) -> Result<Option<f64>> {
         REPEATS,
         u32::from(!conditions.says("fusion off")),
     ];
-    chip.load(CORE, &PROBES, bytemuck::bytes_of(&settings))?;
+    for probe in [probe!(tensix, T0), probe!(tensix, T1)] {
+        chip.load(CORE, probe, bytemuck::bytes_of(&settings))?;
+    }
     chip.run()?;
     Ok(Some(
-        f64::from(chip.result(CORE, 0)?) / f64::from(REPEATS * SHAPES[shape].1),
+        f64::from(chip.result(CORE, Risc::T1, 0)?) / f64::from(REPEATS * SHAPES[shape].1),
     ))
 }

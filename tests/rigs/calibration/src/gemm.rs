@@ -32,6 +32,10 @@ fn cuts(format: &str, share: [u32; 3]) -> [u32; 3] {
     }
 }
 
+fn fidelity(conditions: &Conditions) -> Option<&'static str> {
+    FIDELITIES.into_iter().find(|name| conditions.says(name))
+}
+
 /// ttnn takes ten seconds to start, so one process serves every row.
 #[derive(Default)]
 pub struct Ttnn(Option<Child>);
@@ -84,8 +88,66 @@ impl Ttnn {
         Ok(Some(100.0 * ideal / self.ask(&arguments, "math_cycles")?))
     }
 
+    /// A grid's microseconds if the row gives its blocking, or one core's nanoseconds.
+    pub fn time(&mut self, conditions: &Conditions) -> Result<Option<f64>> {
+        let (Some([columns, rows]), Some([m, k, n]), Some([k_block]), Some(fidelity)) = (
+            conditions.whole("grid # x #"),
+            conditions.whole("# x # x #"),
+            conditions.whole("K block #"),
+            fidelity(conditions),
+        ) else {
+            return self.on_one_core(conditions);
+        };
+        if !conditions.says("ttnn") {
+            return Ok(None);
+        }
+        // The weights' format is not published, and bf16 is the slower guess.
+        let mut arguments = format!(
+            "matmul {m}x{k}x{n} --grid {columns}x{rows} --format bf16 --fidelity {fidelity} --memory l1 --depth {k_block}"
+        );
+        if conditions.says("fp32 Dst") {
+            arguments += " --fp32";
+        }
+        if let Some([high, wide]) = conditions.whole("subblock # x #") {
+            arguments += &format!(" --subblock {high}x{wide}");
+        }
+        self.ask(&arguments, "us").map(Some)
+    }
+
+    /// The nanoseconds of a matmul that one core repeats within its kernel. The measured program is bf16 at HiFi2.
+    pub fn in_subblocks(&mut self, conditions: &Conditions) -> Result<Option<f64>> {
+        let (Some([m, k, n]), Some([high, wide])) = (
+            conditions.whole("# x # x #"),
+            conditions.whole("subblock # x #"),
+        ) else {
+            return Ok(None);
+        };
+        let [tall, broad] = [high, wide].map(|tiles| tiles.saturating_mul(TILE));
+        ensure!(
+            [(m, tall), (k, TILE), (n, broad)]
+                .iter()
+                .all(|&(size, step)| size > 0 && size.is_multiple_of(step)),
+            "the matmul is not made of whole subblocks"
+        );
+        // 0.63 takes a tall subblock only if it is as wide as the result. The difference leaves out the kernel's start.
+        const SUBBLOCKS: u32 = 16;
+        let mut time = |subblocks: u32| {
+            let arguments = format!(
+                "matmul {}x{k}x{broad} --grid 1x1 --format bf16 --fidelity HiFi2 --memory local --depth {} \
+                 --subblock {high}x{wide}",
+                subblocks * tall,
+                k / TILE
+            );
+            self.ask(&arguments, "us")
+        };
+        let each = (time(2 * SUBBLOCKS)? - time(SUBBLOCKS)?) / f64::from(SUBBLOCKS);
+        Ok(Some(
+            1e3 * each * f64::from(m / tall) * f64::from(n / broad),
+        ))
+    }
+
     /// The nanoseconds that one core takes with both operands in its own L1.
-    pub fn on_one_core(&mut self, conditions: &Conditions) -> Result<Option<f64>> {
+    fn on_one_core(&mut self, conditions: &Conditions) -> Result<Option<f64>> {
         let shape = conditions
             .whole("# x # x #")
             .filter(|_| conditions.says("one core") && conditions.says("local L1"));

@@ -5,7 +5,11 @@
 mod chip;
 mod conditions;
 mod coprocessor;
+mod dst;
 mod gemm;
+mod l1;
+mod loops;
+mod riscv;
 mod table;
 mod traffic;
 
@@ -24,8 +28,13 @@ fn predict(row: &Measurement, ttnn: &mut Ttnn) -> Result<Option<f64>> {
     match row.family {
         Some(ProbeFamily::Traffic) => traffic::predict(&row.conditions),
         Some(ProbeFamily::Coprocessor) => coprocessor::predict(&row.conditions),
+        Some(ProbeFamily::Dst) => dst::predict(&row.conditions),
+        Some(ProbeFamily::Unpacking) => l1::unpacking(&row.conditions),
+        Some(ProbeFamily::Packing) => l1::packing(&row.conditions),
+        Some(ProbeFamily::Riscv) => riscv::predict(&row.conditions),
         Some(ProbeFamily::GridMatmul) => ttnn.utilisation(&row.conditions),
-        Some(ProbeFamily::SingleCoreMatmul) => ttnn.on_one_core(&row.conditions),
+        Some(ProbeFamily::TimedMatmul) => ttnn.time(&row.conditions),
+        Some(ProbeFamily::Subblocks) => ttnn.in_subblocks(&row.conditions),
         None => Ok(None),
     }
 }

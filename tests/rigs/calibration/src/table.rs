@@ -18,19 +18,33 @@ pub enum ProbeFamily {
     Traffic,
     /// The vector unit and the packer.
     Coprocessor,
-    /// ttnn's matmul on a grid of cores.
+    /// The matrix unit beside the vector unit.
+    Dst,
+    /// The unpackers, and the packer, beside other users of L1.
+    Unpacking,
+    Packing,
+    /// Fetching instructions, and signalling through L1.
+    Riscv,
+    /// ttnn's matmul on a grid of cores, by its utilisation.
     GridMatmul,
-    /// ttnn's matmul on one core.
-    SingleCoreMatmul,
+    /// ttnn's matmul, by its time.
+    TimedMatmul,
+    /// ttnn's matmul on one core, in subblocks of a given shape.
+    Subblocks,
 }
 
 impl ProbeFamily {
     fn of(kind: &str) -> Option<Self> {
         match kind.to_lowercase().as_str() {
-            "noc" | "mcast" | "dram" => Some(Self::Traffic),
+            "noc" | "mcast" | "dram" | "dram_ports" => Some(Self::Traffic),
             "sfpu" | "pack" => Some(Self::Coprocessor),
+            "dst" | "fpu" => Some(Self::Dst),
+            "unpack" => Some(Self::Unpacking),
+            "pack_more" => Some(Self::Packing),
+            "riscv" | "icache" | "handshake" => Some(Self::Riscv),
+            "subblock" => Some(Self::Subblocks),
             "gemm" => Some(Self::GridMatmul),
-            "gemm_other" => Some(Self::SingleCoreMatmul),
+            "gemm_other" | "gemm_dst" => Some(Self::TimedMatmul),
             _ => None,
         }
     }

@@ -1,4 +1,4 @@
-//! The command, on the rows about data movement. Its figures are emulated cycles, so they are the same on every host.
+//! The command, on the rows that need no ttnn. Its figures are emulated cycles, so they are the same on every host.
 
 use std::path::Path;
 use std::process::Command;
@@ -21,25 +21,73 @@ fn calibrate(name: &str, table: impl AsRef<[u8]>) -> Result<String, String> {
     }
 }
 
-#[test]
-fn the_nocs_and_dram_are_within_5_percent_at_the_median_and_15_at_worst() {
+/// What it prints for the published rows whose ids start with one of `starts`.
+fn published(starts: &[&str]) -> String {
     let is_kept = |line: &&str| {
-        ["id,", "noc-", "mcast-", "dram-"]
+        starts
             .iter()
+            .chain(&["id,"])
             .any(|start| line.starts_with(start))
     };
+    let rows: Vec<_> = SILICON.lines().filter(is_kept).collect();
+    calibrate(&format!("{}.csv", starts[0]), rows.join("\n")).unwrap()
+}
+
+/// The median error, the worst, and the count of rows.
+fn summary(printed: &str) -> Vec<f64> {
+    let words = printed.lines().last().unwrap().split([' ', '%']);
+    words.filter_map(|word| word.parse().ok()).collect()
+}
+
+#[test]
+fn a_half_of_dst_serves_one_unit_at_a_time_as_on_a_card() {
+    let printed = published(&["dst-"]);
+    assert!(
+        matches!(summary(&printed)[..], [_, ..=10.0, 11.0]),
+        "{printed}"
+    );
+}
+
+#[test]
+fn bursts_and_sections_of_other_lengths_take_what_the_same_study_measured() {
+    let rows = [
+        ("one thread; same half; bursts of 2", 8.5),
+        ("one thread; same half; bursts of 32", 3.34375),
+        ("one thread; opposite halves; bursts of 1", 3.03),
+        ("a semaphore of capacity 2; 8 items a section", 3.26),
+        ("a semaphore of capacity 1; 8 items a section", 5.26),
+        ("a semaphore of capacity 1; 128 items a section", 3.140625),
+    ];
+    let lines = rows.map(|(set_up, value)| {
+        format!("row,dst,\"an item is one ELWMUL, one SFPLOAD and one SFPMAD; {set_up}\",{value}\n")
+    });
     let printed = calibrate(
-        "movement.csv",
-        SILICON
-            .lines()
-            .filter(is_kept)
-            .collect::<Vec<_>>()
-            .join("\n"),
+        "other.csv",
+        format!("id,kind,conditions,value\n{}", lines.concat()),
     )
     .unwrap();
-    let summary = printed.lines().last().unwrap().split([' ', '%']);
-    let figures: Vec<f64> = summary.filter_map(|word| word.parse().ok()).collect();
-    assert!(matches!(figures[..], [..=5.0, ..=15.0, 27.0]), "{printed}");
+    assert!(
+        matches!(summary(&printed)[..], [_, ..=5.0, 6.0]),
+        "{printed}"
+    );
+}
+
+#[test]
+fn the_units_and_risc_cores_that_share_l1_are_within_7_percent_at_the_median_and_25_at_worst() {
+    let printed = published(&["unpack-", "pack_more-", "icache-", "handshake-"]);
+    assert!(
+        matches!(summary(&printed)[..], [..=7.0, ..=25.0, 16.0]),
+        "{printed}"
+    );
+}
+
+#[test]
+fn the_nocs_and_dram_are_within_5_percent_at_the_median_and_15_at_worst() {
+    let printed = published(&["noc-", "mcast-", "dram-"]);
+    assert!(
+        matches!(summary(&printed)[..], [..=5.0, ..=15.0, 27.0]),
+        "{printed}"
+    );
 }
 
 #[test]

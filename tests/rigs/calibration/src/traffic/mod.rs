@@ -1,5 +1,6 @@
 //! The rows about the NoCs and DRAM. Where a row leaves its set-up open, this follows the program that measured it.
 
+mod ports;
 mod probe;
 
 use anyhow::{Result, ensure};
@@ -8,6 +9,7 @@ use lensing_chip::niu::{CONTROL_INCLUDE_SENDER, MAX_BYTES, MULTICAST, READ, WRIT
 
 use crate::conditions::Conditions;
 use crate::median;
+pub use probe::flood;
 use probe::{Experiment, IN_DRAM, MAX_REQUESTS, ProbeSettings, SAMPLES, TrafficShape, noc};
 
 const GRID: CoreGrid = CoreGrid::FULL;
@@ -37,6 +39,7 @@ pub fn predict(conditions: &Conditions) -> Result<Option<f64>> {
         readers_of_banks,
         pages_over_banks,
         flows,
+        ports::predict,
     ];
     for form in forms {
         if let Some(figure) = form(conditions)? {

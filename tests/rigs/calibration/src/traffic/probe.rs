@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 use lensing_chip::grid::{MAX_DRAM_BANKS, NocNode};
 use lensing_chip::memory_map::Risc;
-use lensing_chip::niu::{MAX_BYTES, MULTICAST_START_SHIFT};
+use lensing_chip::niu::{CONTROL_ACKED, MAX_BYTES, MULTICAST_START_SHIFT, WRITE};
 
-use crate::chip::BareChip;
+use crate::chip::{BareChip, probe};
 use crate::conditions::Conditions;
 
-const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/noc/B.bin"));
+const PROBES: [(Risc, &[u8]); 2] = [probe!(noc, B), probe!(noc, Nc)];
 const IN_L1: u32 = 0x8_0000;
 pub const IN_DRAM: u32 = 0x4000_0000;
 /// Repetitions of what is over in a few hundred cycles.
@@ -24,6 +24,8 @@ pub enum TrafficShape {
     RoundTrip,
     Groups,
     Stream,
+    Pages,
+    Flood,
 }
 
 /// The places of a probe's results.
@@ -85,6 +87,19 @@ impl ProbeSettings {
         }
     }
 
+    fn load(&self, chip: &mut BareChip, node: NocNode, risc: Risc) -> Result<()> {
+        let Self { count, bytes, .. } = *self;
+        ensure!(
+            (1..=MAX_REQUESTS).contains(&count),
+            "{count} requests are not between 1 and {MAX_REQUESTS}"
+        );
+        ensure!(
+            (4..=MAX_BYTES).contains(&bytes),
+            "{bytes} bytes are not between 4 and {MAX_BYTES}"
+        );
+        chip.load(node, PROBES[risc as usize], bytemuck::bytes_of(self))
+    }
+
     /// These settings as a multicast to a row or a column of Tensix cores, in the order of their coordinates.
     pub fn to_line(self, line: &[NocNode]) -> Self {
         let (first, last) = (line[0].bits(), line[line.len() - 1].bits());
@@ -106,34 +121,60 @@ pub fn noc(conditions: &Conditions) -> u32 {
     conditions.says("NoC 1").into()
 }
 
-/// A finished run of one probe on each of some Tensix cores.
+/// Has `sender` write posted packets to `receiver`'s L1 for at least `cycles`, once `chip` runs.
+pub fn flood(
+    chip: &mut BareChip,
+    sender: NocNode,
+    receiver: NocNode,
+    bytes: u32,
+    cycles: u32,
+) -> Result<()> {
+    /// No packet takes less, however short it is.
+    const MIN_CYCLES: u32 = 16;
+    const BYTES_PER_CYCLE: u32 = 64;
+    let count = cycles / (bytes / BYTES_PER_CYCLE).max(MIN_CYCLES);
+    let control = WRITE & !CONTROL_ACKED;
+    let on_noc_0 = Conditions::new("");
+    ProbeSettings::new(
+        TrafficShape::Flood,
+        &on_noc_0,
+        control,
+        receiver,
+        count,
+        bytes,
+    )
+    .load(chip, sender, Risc::B)
+}
+
+/// A finished run of the probe on some RISC-V cores.
 pub struct Experiment {
     chip: BareChip,
-    jobs: Vec<(NocNode, ProbeSettings)>,
+    jobs: Vec<(NocNode, Risc, ProbeSettings)>,
 }
 
 impl Experiment {
+    /// Runs each job on B.
     pub fn new(jobs: Vec<(NocNode, ProbeSettings)>) -> Result<Self> {
+        Self::on(
+            jobs.into_iter()
+                .map(|(node, settings)| (node, Risc::B, settings))
+                .collect(),
+        )
+    }
+
+    pub fn on(jobs: Vec<(NocNode, Risc, ProbeSettings)>) -> Result<Self> {
         let mut chip = BareChip::new();
         ensure!(!jobs.is_empty(), "no Tensix core takes part");
-        for (node, settings) in &jobs {
-            let ProbeSettings { count, bytes, .. } = *settings;
-            ensure!(
-                (1..=MAX_REQUESTS).contains(&count),
-                "{count} requests are not between 1 and {MAX_REQUESTS}"
-            );
-            ensure!(
-                (4..=MAX_BYTES).contains(&bytes),
-                "{bytes} bytes are not between 4 and {MAX_BYTES}"
-            );
-            chip.load(*node, &[(Risc::B, PROBE)], bytemuck::bytes_of(settings))?;
+        for &(node, risc, settings) in &jobs {
+            settings.load(&mut chip, node, risc)?;
         }
         chip.run()?;
         Ok(Self { chip, jobs })
     }
 
     fn result(&mut self, job: usize, index: u32) -> Result<f64> {
-        Ok(self.chip.result(self.jobs[job].0, index)?.into())
+        let (node, risc, _) = self.jobs[job];
+        Ok(self.chip.result(node, risc, index)?.into())
     }
 
     pub fn cycles(&mut self) -> Result<Vec<f64>> {
@@ -152,7 +193,7 @@ impl Experiment {
     }
 
     pub fn streamed_bytes(&mut self, job: usize) -> Result<f64> {
-        Ok(self.result(job, Reported::Requests as u32)? * f64::from(self.jobs[job].1.bytes))
+        Ok(self.result(job, Reported::Requests as u32)? * f64::from(self.jobs[job].2.bytes))
     }
 
     /// The bytes a cycle of all streams together, until the last stream has ended.

@@ -1,0 +1,47 @@
+//! Which unit has each half of Dst.
+//!
+//! A half serves one unit at a time, whichever thread drives it (ISA `Dst.md`). A unit keeps the half for as long as
+//! its accesses overlap, so a stream of them locks the others out until it pauses.
+
+use super::registers::dst_half;
+use super::{Coprocessor, UnitPipeline};
+use crate::agenda::Agenda;
+
+#[derive(Clone, Copy, Default)]
+pub struct HalfLock {
+    holder: UnitPipeline,
+    until: u64,
+}
+
+impl Coprocessor {
+    /// Moves the thread on to when `unit` can reach `row`, which is no sooner than `ready`. Returns false if a thread
+    /// that is behind may yet take that half first.
+    #[inline(always)]
+    pub(super) fn await_half(
+        &mut self,
+        index: usize,
+        unit: UnitPipeline,
+        row: u16,
+        ready: u64,
+        agenda: &Agenda,
+    ) -> bool {
+        let lock = self.halves[dst_half(row)];
+        let thread = &mut self.threads[index];
+        thread.time = thread.time.max(ready);
+        if lock.holder == unit && thread.time < lock.until {
+            return true;
+        }
+        thread.time = thread.time.max(lock.until);
+        !agenda.is_another_thread_behind(index, thread.time)
+    }
+
+    /// Notes that `unit` has an access under way in the half of `row`.
+    #[inline(always)]
+    pub(super) fn hold_half(&mut self, unit: UnitPipeline, row: u16, until: u64) {
+        let lock = &mut self.halves[dst_half(row)];
+        *lock = HalfLock {
+            holder: unit,
+            until: until.max(lock.until),
+        };
+    }
+}
