@@ -9,7 +9,8 @@ use crate::{Axis, Graph, Grid, NO_ROW, Result, Shape, State, Tensor};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum AttentionBias {
-    /// `[heads * queries in a window, keys in a window]`, the same for every window.
+    /// `[heads * period * queries in a window, keys in a window]`. Window `i` takes part `i % period` of each head's
+    /// rows, and the period divides the number of windows. It may hold [`MASKED`](crate::MASKED), as Swin's does.
     Table(Tensor),
     /// See [`AttentionOptions::mask`].
     Mask(Tensor),
@@ -258,7 +259,9 @@ let kind = if causal { "causal windows" } else { "windows" };
         let bias = match bias {
             None => Bias::None,
             Some(AttentionBias::Table(table)) => {
-                extras.push(("bias", table, Shape::new(heads * queries, keys)));
+                let period = table.rows() / (heads * queries).max(1);
+                let period = if divides(period, windows) { period } else { 1 };
+                extras.push(("bias", table, Shape::new(heads * period * queries, keys)));
                 Bias::Table
             }
             Some(AttentionBias::Mask(mask)) => {

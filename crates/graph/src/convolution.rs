@@ -2,30 +2,24 @@
 
 use crate::builder::divides;
 use crate::ir::{Op, Pooling};
-use crate::{Constant, Conv, Graph, Result, Shape, Tensor};
+use crate::{Constant, Graph, Result, Shape, Sliding, Sweep, Tensor};
 
-impl Conv {
+impl Sliding {
     fn fits(self, x: Tensor) -> bool {
-        let Self {
-            grid,
-            kernel,
-            stride,
-            padding,
-        } = self;
-        x.rows() == grid.cells()
-            && stride > 0
-            && (1..=grid.height.min(grid.width) + 2 * padding).contains(&kernel)
+        x.rows() == self.inputs() && self.down.fits() && self.across.fits()
     }
 }
 
 impl Graph {
     /// A convolution of the image `x`. The weight is `[out, in * kernel * kernel]`, in PyTorch's order.
+    ///
+    /// Here and in the pools, `conv` is a [`Conv`](crate::Conv), or a [`Sliding`] for any other form and for a batch.
     pub fn conv(
         &mut self,
         x: Tensor,
         weight: &Constant,
         bias: Option<Tensor>,
-        conv: Conv,
+        conv: impl Into<Sliding>,
     ) -> Result<Tensor> {
         self.grouped_conv(x, weight, bias, conv, 1)
     }
@@ -37,9 +31,10 @@ impl Graph {
         x: Tensor,
         weight: &Constant,
         bias: Option<Tensor>,
-        conv: Conv,
+        conv: impl Into<Sliding>,
         groups: usize,
     ) -> Result<Tensor> {
+        let conv = conv.into();
         let Shape {
             rows: outputs,
             cols: weights_per_output,
@@ -54,7 +49,7 @@ impl Graph {
             },
         )?;
         self.require(
-            conv.fits(x) && weights_per_output == x.cols() / groups * conv.kernel * conv.kernel,
+            conv.fits(x) && weights_per_output == x.cols() / groups * conv.taps(),
             || {
                 format!(
                     "cannot convolve {} with {} as {conv:?}",
@@ -63,7 +58,7 @@ impl Graph {
                 )
             },
         )?;
-        let shape = Shape::new(conv.output().cells(), outputs);
+        let shape = Shape::new(conv.outputs(), outputs);
         self.require_row("bias", bias, shape)?;
         let weight = self.constant(weight);
         self.add_node(
@@ -73,30 +68,40 @@ impl Graph {
         )
     }
 
-    /// PyTorch's `max_pool2d` of the image `x`. The padding may be half of the kernel at most.
-    pub fn max_pool(&mut self, x: Tensor, conv: Conv) -> Result<Tensor> {
-        self.pool(x, conv, Pooling::Max)
+    /// PyTorch's `max_pool2d` of the image `x`. The padding must be shorter than the kernel, and none if that is dilated.
+    pub fn max_pool(&mut self, x: Tensor, conv: impl Into<Sliding>) -> Result<Tensor> {
+        self.pool(x, conv.into(), Pooling::Max)
     }
 
-    /// PyTorch's `avg_pool2d` of the image `x`. The padding may be half of the kernel at most, and its zeros count.
-    pub fn average_pool(&mut self, x: Tensor, conv: Conv) -> Result<Tensor> {
-        self.pool(x, conv, Pooling::Average)
+    /// PyTorch's `avg_pool2d` of the image `x`. The padding is as for [`Graph::max_pool`], and its zeros count.
+    pub fn average_pool(&mut self, x: Tensor, conv: impl Into<Sliding>) -> Result<Tensor> {
+        self.pool(x, conv.into(), Pooling::Average)
     }
 
-    fn pool(&mut self, x: Tensor, conv: Conv, pooling: Pooling) -> Result<Tensor> {
+    fn pool(&mut self, x: Tensor, conv: Sliding, pooling: Pooling) -> Result<Tensor> {
         self.require(conv.fits(x), || {
             format!("cannot pool {} as {conv:?}", x.shape())
         })?;
-        self.require(2 * conv.padding <= conv.kernel, || {
-            format!(
-                "a pool's padding of {} is more than half of its kernel of {}",
-                conv.padding, conv.kernel
-            )
-        })?;
+        for Sweep {
+            kernel,
+            dilation,
+            padding,
+            ..
+        } in [conv.down, conv.across]
+        {
+            // Each output then covers a pixel, and the edge too wherever it covers padding.
+            let padding = padding[0].max(padding[1]);
+            self.require(padding < kernel, || {
+                format!("a pool's padding of {padding} is not shorter than its kernel of {kernel}")
+            })?;
+            self.require(padding == 0 || dilation == 1, || {
+                "a pool cannot be both dilated and padded".into()
+            })?;
+        }
         self.add_node(
             Op::Pool { conv, pooling },
             vec![x],
-            Shape::new(conv.output().cells(), x.cols()),
+            Shape::new(conv.outputs(), x.cols()),
         )
     }
 }

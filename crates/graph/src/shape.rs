@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Sliding;
+
 /// The size of a matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
@@ -86,9 +88,6 @@ impl Conv {
 
     /// The input pixel that a tap of an output pixel reads, unless it lies in the padding. All count in raster order.
     pub fn tapped(self, pixel: usize, tap: usize) -> Option<usize> {
-        let width = self.output().width;
-        let y = (pixel / width * self.stride + tap / self.kernel).checked_sub(self.padding)?;
-        let x = (pixel % width * self.stride + tap % self.kernel).checked_sub(self.padding)?;
-        (y < self.grid.height && x < self.grid.width).then_some(y * self.grid.width + x)
+        Sliding::from(self).tapped(pixel, tap)
     }
 }

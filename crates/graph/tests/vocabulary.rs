@@ -275,8 +275,8 @@ fn pools_and_groups_that_do_not_fit_are_refused() {
     };
     for (refused, cause) in [
         (
-            g.max_pool(x, Conv { padding: 2, ..conv }),
-            "more than half of its kernel",
+            g.max_pool(x, Conv { padding: 3, ..conv }),
+            "not shorter than its kernel",
         ),
         (
             g.average_pool(x, Conv { stride: 0, ..conv }),

@@ -91,7 +91,13 @@ impl Terms<'_> {
         };
         match self.form.bias {
             Bias::None => {}
-            Bias::Table => add(scores, self.bias[0].row(head * self.queries + within)),
+            Bias::Table => {
+                let each_head = self.bias[0].shape.rows / self.form.heads;
+                add(
+                    scores,
+                    self.bias[0].row(head * each_head + query % each_head),
+                )
+            }
             Bias::Mask => add(scores, self.bias[0].row(within)),
             Bias::RowAndColumn(grid) => {
                 let by_row = &self.bias[0].row(query)[head * grid.height..];

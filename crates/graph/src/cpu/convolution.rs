@@ -6,14 +6,14 @@ use rayon::prelude::*;
 use super::matmul::{Strided, multiply};
 use super::{View, for_each_chunk};
 use crate::ir::Pooling;
-use crate::{Conv, Shape};
+use crate::{Shape, Sliding};
 
 /// Gathers the patches of a block of output pixels, and multiplies each group's part of them by its weights.
 pub fn conv(
     x: View,
     weight: View,
     bias: Option<&[f32]>,
-    conv: Conv,
+    conv: Sliding,
     groups: usize,
     out: &mut [f32],
 ) {
@@ -22,7 +22,7 @@ pub fn conv(
         rows: width,
         cols: depth,
     } = weight.shape;
-    let taps = conv.kernel * conv.kernel;
+    let taps = conv.taps();
     let patch_size = groups * depth;
     let group_width = width / groups;
     out.par_chunks_mut(PIXELS_AT_ONCE * width)
@@ -71,8 +71,8 @@ pub fn conv(
         });
 }
 
-pub fn pool(x: View, conv: Conv, pooling: Pooling, out: &mut [f32]) {
-    let taps = conv.kernel * conv.kernel;
+pub fn pool(x: View, conv: Sliding, pooling: Pooling, out: &mut [f32]) {
+    let taps = conv.taps();
     for_each_chunk(out, x.shape.cols, &|pixel, out| {
         out.fill(if pooling == Pooling::Max {
             f32::NEG_INFINITY

@@ -68,6 +68,12 @@ pub enum Binary {
     Maximum,
     /// The smaller.
     Minimum,
+    /// `a / b`, for `b` other than zero.
+    Divide,
+    /// One where `a > b`, and zero elsewhere.
+    Greater,
+    /// `a` where `b` is positive, and zero elsewhere, even if `a` is infinite there.
+    Keep,
 }
 
 impl Unary {
@@ -127,6 +133,9 @@ impl Binary {
             Self::Multiply => "multiply",
             Self::Maximum => "maximum",
             Self::Minimum => "minimum",
+            Self::Divide => "divide",
+            Self::Greater => "greater",
+            Self::Keep => "keep",
         }
     }
 
@@ -145,6 +154,9 @@ impl Binary {
             Self::Multiply => combine(a, b, shape, out, |a, b| a * b),
             Self::Maximum => combine(a, b, shape, out, f32::max),
             Self::Minimum => combine(a, b, shape, out, f32::min),
+            Self::Divide => combine(a, b, shape, out, |a, b| a / b),
+            Self::Greater => combine(a, b, shape, out, |a, b| f32::from(a > b)),
+            Self::Keep => combine(a, b, shape, out, |a, b| if b > 0.0 { a } else { 0.0 }),
         }
     }
 }
@@ -216,6 +228,31 @@ impl Graph {
     /// `a * b` element by element, repeated as in [`Graph::add`].
     pub fn mul(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
         self.binary(Binary::Multiply, a, b)
+    }
+
+    /// `a / b` for `b` other than zero, repeated as in [`Graph::add`].
+    pub fn div(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
+        self.binary(Binary::Divide, a, b)
+    }
+
+    /// One where `a > b` and zero elsewhere, repeated as in [`Graph::add`].
+    pub fn greater(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
+        self.binary(Binary::Greater, a, b)
+    }
+
+    /// One where `a` equals `b` and zero elsewhere, repeated as in [`Graph::add`].
+    pub fn equal(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
+        let (above, below) = (self.greater(a, b)?, self.greater(b, a)?);
+        let differs = self.add(above, below)?;
+        self.affine(differs, -1.0, 1.0)
+    }
+
+    /// PyTorch's `where`: `a` where `condition` is one and `b` where it is zero, all repeated as in [`Graph::add`].
+    pub fn select(&mut self, condition: Tensor, a: Tensor, b: Tensor) -> Result<Tensor> {
+        let otherwise = self.affine(condition, -1.0, 1.0)?;
+        let a = self.binary(Binary::Keep, a, condition)?;
+        let b = self.binary(Binary::Keep, b, otherwise)?;
+        self.add(a, b)
     }
 
     /// The larger of each pair of elements, repeated as in [`Graph::add`].
@@ -314,6 +351,12 @@ impl Graph {
     /// `1 / x`, for `x` other than zero.
     pub fn reciprocal(&mut self, x: Tensor) -> Result<Tensor> {
         self.unary(Unary::Reciprocal, x)
+    }
+
+    /// `sqrt(x)`, for `x` from zero up.
+    pub fn sqrt(&mut self, x: Tensor) -> Result<Tensor> {
+        let inverse = self.rsqrt(x)?;
+        self.reciprocal(inverse)
     }
 
     /// `1 / sqrt(x)`, for positive `x`.

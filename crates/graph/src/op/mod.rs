@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use self::elementwise::{Binary, Elementwise, Unary};
 pub use self::top_k::TopK;
 use crate::cpu::{self, View, attention, convolution, matmul, movement, norm};
-use crate::{Axis, Constant, Conv, CustomOp, Error, Grid, Matrix, Result, Shape, State, Tensor};
+use crate::{Axis, Constant, CustomOp, Error, Grid, Matrix, Result, Shape, Sliding, State, Tensor};
 
 /// How much accuracy a scope of the graph asks of a device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -60,17 +60,17 @@ pub enum Op {
         /// Whether `b` has one row for each column of the result, as PyTorch stores a linear layer.
         transposed: bool,
     },
-    /// `x, weight[, bias]`: the weight is a constant of `[out, in / groups * kernel * kernel]`, in PyTorch's order.
+    /// `x, weight[, bias]`: the weight is a constant of `[out, in / groups * taps]`, in PyTorch's order.
     Conv {
         /// Which pixels each output reads.
-        conv: Conv,
+        conv: Sliding,
         /// Inputs and outputs each fall into this many equal runs of channels, and a run reads only its counterpart.
         groups: usize,
     },
     /// `x`: one value for each channel of the pixels under a kernel.
     Pool {
         /// Which pixels each output reads.
-        conv: Conv,
+        conv: Sliding,
         /// What it makes of them.
         pooling: Pooling,
     },
@@ -262,7 +262,7 @@ pub struct Attention {
 pub enum Bias {
     /// Nothing.
     None,
-    /// `table` of `[heads * queries in a window, keys in a window]`, the same for every window.
+    /// `table` of `[heads * period * queries in a window, keys in a window]`. Window `i` takes part `i % period`.
     Table,
     /// `mask` of `[queries in a window, keys in a window]`, the same for every head and window.
     Mask,

@@ -267,6 +267,36 @@ INLINE void inverse(bool of_root) {
     }
 }
 
+static void divide(uint32_t operand) {
+    EACH_VECTOR() {
+        v_load(L0, operand);
+        v_reciprocal(L1, L0, L2);
+        v_load(L0, 0);
+        v_mul(L0, L0, L1);
+        v_store(L0, 0, NEXT_VECTOR);
+    }
+}
+
+// With `keeps`, x where y > 0, and else one where x > y. The rest is zero.
+static void compare(uint32_t operand, bool keeps) {
+    EACH_VECTOR() {
+        v_load(L0, 0);
+        v_load(L1, operand);
+        if (keeps) {
+            v_sub(L1, ZERO, L1);
+        } else {
+            v_sub(L1, L1, L0);
+            v_copy(L0, ONE);
+        }
+        v_add(L1, L1, ZERO); // a negative zero becomes positive
+        v_copy(L2, ZERO);
+        v_if_negative(L1);
+        v_copy(L2, L0);
+        v_end_if();
+        v_store(L2, 0, NEXT_VECTOR);
+    }
+}
+
 pack_mode_t run_fused_ops(const fused_ops_t *ops, uint32_t slots, uint32_t operand_stride) {
     rows = slots * SLOT_ROWS;
     for (const elementwise_op_t *op = ops->list; op < ops->list + ops->count; op++) {
@@ -293,6 +323,9 @@ pack_mode_t run_fused_ops(const fused_ops_t *ops, uint32_t slots, uint32_t opera
         case OPERATION_MULTIPLY: binary(OPERATION_MULTIPLY, operand); break;
         case OPERATION_MAXIMUM: binary(OPERATION_MAXIMUM, operand); break;
         case OPERATION_MINIMUM: binary(OPERATION_MINIMUM, operand); break;
+        case OPERATION_DIVIDE: divide(operand); break;
+        case OPERATION_GREATER: compare(operand, false); break;
+        case OPERATION_KEEP: compare(operand, true); break;
         case OPERATION_ROTATE: rotate(operand); break;
         case OPERATION_MULTIPLY_ADD: multiply_add(operand, operand + operand_stride * SLOT_ROWS); break;
         }

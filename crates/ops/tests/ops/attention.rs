@@ -1,4 +1,6 @@
-use lensing_graph::{AttentionBias, AttentionOptions, Conv, Grid, MASKED, Result, Tensor};
+use lensing_graph::{
+    AttentionBias, AttentionOptions, Constant, Conv, Grid, MASKED, Result, Shape, Tensor,
+};
 use lensing_ops::Precision;
 
 use crate::harness::{Bench, Case, launches, random_sizes};
@@ -285,5 +287,38 @@ fn logits_of_plus_and_minus_400() {
                 case.g.attention(q, k, v, AttentionOptions::heads(1))
             });
         }
+    }
+}
+
+#[test]
+fn a_table_with_a_mask_in_it_differs_from_window_to_window() {
+    let bench = Bench::new();
+    for (period, is_constant, in_fp32) in [
+        (4, true, false),
+        (2, true, false),
+        (4, false, false),
+        (2, true, true),
+    ] {
+        bench.check((period, is_constant, in_fp32), EXACT, |case| {
+            let shape = Shape::new(3 * period * 49, 49);
+            let mut values = case.noise(shape.elements());
+            for (at, value) in values.iter_mut().enumerate() {
+                if (at + at / (49 * 49)) % 3 == 0 {
+                    *value = MASKED;
+                }
+            }
+            let table = if is_constant {
+                case.g.constant(&Constant::new("table", shape, values))
+            } else {
+                case.input_of(shape.rows, shape.cols, values)
+            };
+            let options = AttentionOptions::heads(3).bias(AttentionBias::Table(table));
+            let build = |case: &mut Case| attend(case, [49, 49, 3, 32], 4, options);
+            if in_fp32 {
+                case.in_fp32(build)
+            } else {
+                build(case)
+            }
+        });
     }
 }

@@ -209,3 +209,31 @@ fn a_tall_constant_with_several_readers_is_copied_to_l1_once() {
     );
     Bench::new().check("three sums", 2.0 * BF16, sums);
 }
+
+#[test]
+fn division_roots_comparisons_and_selection() {
+    let bench = Bench::new();
+    for (rows, cols) in [(70, 45), (1, 45), (70, 1)] {
+        bench.check(("division", rows, cols), 1e-6, |case| {
+            let a = case.wide_input(rows, cols, -2.0, 2.0);
+            let b = case.wide_input(70, 45, -2.0, 9.0);
+            case.in_fp32(|case| {
+                let positive = case.g.relu(b)?;
+                let root = case.g.sqrt(positive)?;
+                let divisor = case.g.affine(root, -1.0, -0.5)?;
+                let a = case.g.erf(a)?;
+                case.g.div(a, divisor)
+            })
+        });
+        bench.check(("selection", rows, cols), 0.0, |case| {
+            let thirds =
+                |count: usize, step| (0..count).map(move |at| (at / step % 3) as f32 - 1.0);
+            let a = case.input_of(rows, cols, thirds(rows * cols, 1));
+            let b = case.input_of(70, 45, thirds(70 * 45, 7));
+            let hidden = case.input_of(1, 1, [f32::NEG_INFINITY]);
+            let (above, same) = (case.g.greater(a, b)?, case.g.equal(a, b)?);
+            let chosen = case.g.select(above, hidden, same)?;
+            case.g.clamp(chosen, -5.0, 5.0)
+        });
+    }
+}

@@ -1,6 +1,6 @@
 //! Pools, and depthwise and grouped convolutions.
 
-use lensing_graph::{Backend, Conv, Grid, Result, Stages, Tensor};
+use lensing_graph::{Backend, Conv, Grid, Result, Sliding, Stages, Sweep, Tensor};
 use lensing_ops::{Options, Tensix};
 
 use crate::harness::{BF16, Bench, Case, open_device, random_sizes};
@@ -127,4 +127,39 @@ fn the_weights_of_a_depthwise_convolution_grow_with_its_channels_alone() {
             .resident_bytes
     };
     assert!(resident_bytes(512) <= 2 * resident_bytes(256));
+}
+
+#[test]
+fn rectangular_dilated_and_unevenly_padded_kernels_on_batches() {
+    let bench = Bench::new();
+    let sweep = |[extent, kernel, stride, dilation, before, after]: [usize; 6]| Sweep {
+        extent,
+        kernel,
+        stride,
+        dilation,
+        padding: [before, after],
+    };
+    for (images, down, across) in [
+        (1, [9, 1, 1, 1, 0, 0], [20, 7, 1, 1, 3, 3]),
+        (3, [11, 3, 2, 1, 0, 1], [8, 2, 1, 1, 1, 0]),
+        (2, [13, 3, 2, 3, 0, 0], [12, 2, 3, 2, 0, 0]),
+        (2, [10, 5, 1, 1, 2, 2], [9, 4, 2, 1, 1, 3]),
+    ] {
+        let conv = Sliding {
+            images,
+            down: sweep(down),
+            across: sweep(across),
+        };
+        bench.check(("max", conv), 0.0, |case| {
+            let x = case.input(conv.inputs(), 20);
+            case.g.max_pool(x, conv)
+        });
+        for groups in [1, 4, 20] {
+            bench.check((conv, groups), 2.0 * BF16, |case| {
+                let x = case.input(conv.inputs(), 20);
+                let weights = case.weights(20, 20 / groups * conv.taps());
+                case.g.grouped_conv(x, &weights, None, conv, groups)
+            });
+        }
+    }
 }

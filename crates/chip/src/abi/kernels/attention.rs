@@ -28,7 +28,7 @@ shared! {
         pub key_tiles: u32,
         /// The key mask holds zeros before this.
         pub first_masked: u32,
-        /// Windows that have their own part of the table: one or all, or none if it is absent.
+        /// Windows that have their own part of the table, which the rest repeat; none if it is absent.
         pub table_windows: u32,
         /// Query tile `i` of a window sees no key from tile `i + seen_ahead` on. At least one.
         pub seen_ahead: u32,

@@ -49,6 +49,12 @@ shared! {
         Maximum = 20,
         /// `min(x, y)`.
         Minimum = 21,
+        /// `x / y`.
+        Divide = 22,
+        /// One where `x > y`, and zero elsewhere.
+        Greater = 23,
+        /// `x` where `y > 0`, and zero elsewhere.
+        Keep = 24,
     }
 
     /// One op, with its arguments.

@@ -2,6 +2,7 @@
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
+use crate::functions::{both_tails, join, part};
 use crate::ir::{Attention, Bias, Op, Unary};
 use crate::{Accuracy, Axis, Constant, Graph, MASKED, Result, Shape, Tensor};
 
@@ -17,51 +18,14 @@ pub fn spell_out_fp32(graph: &Graph) -> Result<Graph> {
     })
 }
 
-/// `max(x, 0) - |x| Φ(-|x|)`, with formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7 of the error function.
+/// `max(x, 0) - |x| Φ(-|x|)`.
 fn gelu(g: &mut Graph, x: Tensor) -> Result<Tensor> {
-    const P: f32 = 0.327_591_1;
-    const HIGHEST_FIRST: [f32; 5] = [
-        1.061_405_4,
-        -1.453_152_1,
-        1.421_413_8,
-        -0.284_496_72,
-        0.254_829_6,
-    ];
     let size = g.abs(x)?;
-    let denominator = g.affine(size, P * FRAC_1_SQRT_2, 1.0)?;
-    let t = g.reciprocal(denominator)?;
-    let mut polynomial = g.affine(t, HIGHEST_FIRST[0], 0.0)?;
-    for coefficient in &HIGHEST_FIRST[1..] {
-        let sum = g.affine(polynomial, 1.0, *coefficient)?;
-        polynomial = g.mul(sum, t)?;
-    }
-    let square = g.mul(x, x)?;
-    let exponent = g.affine(square, -0.5, 0.0)?;
-    let bell = g.exp(exponent)?;
-    let both_tails = g.mul(bell, polynomial)?;
+    let both_tails = both_tails(g, size, FRAC_1_SQRT_2)?;
     let twice = g.mul(both_tails, size)?;
     let loss = g.affine(twice, 0.5, 0.0)?;
     let positive = g.relu(x)?;
     g.sub(positive, loss)
-}
-
-/// Part `at` of `parts` equal runs of the rows or the columns of `x`.
-fn part(g: &mut Graph, x: Tensor, axis: Axis, at: usize, parts: usize) -> Result<Tensor> {
-    match axis {
-        _ if parts == 1 => Ok(x),
-        Axis::Rows => g.slice_rows(x, at * x.rows() / parts, x.rows() / parts),
-        Axis::Columns => g.slice_columns(x, at * x.cols() / parts, x.cols() / parts),
-    }
-}
-
-fn join(g: &mut Graph, axis: Axis, parts: &[Tensor]) -> Result<Tensor> {
-    if let [only] = parts {
-        return Ok(*only);
-    }
-    let (first, second) = parts.split_at(parts.len() / 2);
-    let first = join(g, axis, first)?;
-    let second = join(g, axis, second)?;
-    g.concat(axis, first, second)
 }
 
 fn table(g: &mut Graph, name: &str, shape: Shape, value: impl Fn(usize, usize) -> f32) -> Tensor {
@@ -116,7 +80,7 @@ fn attention(g: &mut Graph, form: Attention, operands: &[Tensor]) -> Result<Tens
             let (k, v) = (shared(k)?, shared(v)?);
             let products = g.linear(q, k, None)?;
             let mut logits = g.affine(products, form.scale, 0.0)?;
-            for term in bias_terms(g, form, bias, window, head)?
+            for term in bias_terms(g, form, bias, queries, window, head)?
                 .into_iter()
                 .chain(key_mask)
                 .chain(causal)
@@ -136,15 +100,20 @@ fn bias_terms(
     g: &mut Graph,
     form: Attention,
     bias: &[Tensor],
+    queries: usize,
     window: usize,
     head: usize,
 ) -> Result<Vec<Tensor>> {
     let grid = match form.bias {
         Bias::None | Bias::Mask => return Ok(bias.to_vec()),
-        Bias::Table => return Ok(vec![part(g, bias[0], Axis::Rows, head, form.heads)?]),
+        Bias::Table => {
+            let period = bias[0].rows() / (form.heads * queries);
+            let at = head * period + window % period;
+            return Ok(vec![part(g, bias[0], Axis::Rows, at, form.heads * period)?]);
+        }
         Bias::RowAndColumn(grid) => grid,
     };
-    let shape = Shape::new(bias[0].rows() / form.windows, grid.cells());
+    let shape = Shape::new(queries, grid.cells());
     let mut spread = |by_axis: Tensor, place_of_key: &dyn Fn(usize) -> usize| {
         let element = |at: usize| {
             let row = window * shape.rows + at / shape.cols;

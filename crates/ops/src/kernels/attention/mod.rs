@@ -47,7 +47,7 @@ pub struct Attention {
     /// The key mask holds zeros for this many keys.
     pub unmasked_keys: usize,
     pub table: Option<Value>,
-    /// The windows that have their own part of the table: one, or all.
+    /// The windows that have their own part of the table. The parts repeat for the rest.
     pub table_windows: usize,
     pub heads: usize,
     pub windows: usize,

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use lensing_chip::abi::kernels::Operation;
 use lensing_chip::format::{Format, TILE_SIDE};
 use lensing_graph::ir::{Attention, Bias, Node, Op};
-use lensing_graph::{Grid, MASKED, Shape, Tensor};
+use lensing_graph::{Constant, Grid, MASKED, Shape, Tensor};
 
 use super::Fuser;
 use super::attention::Runs;
@@ -103,12 +103,15 @@ impl Fuser<'_> {
         match form.bias {
             Bias::None => {}
             Bias::Table => {
-                let given = self.pad_runs(
-                    bias[0],
-                    Runs::of(bias[0].rows(), form.heads),
-                    Runs::of(keys, 1),
-                )?;
-                terms.table = Some(self.scaled_sum(given, hidden, scale));
+                let parts = Runs::of(bias[0].rows(), bias[0].rows() / queries.length);
+                terms.table_windows = parts.count / form.heads;
+                terms.table = Some(match self.constant(bias[0]).filter(|_| hidden.is_none()) {
+                    Some(table) => self.scaled_table(&table, parts, scale)?,
+                    None => {
+                        let given = self.pad_runs(bias[0], parts, Runs::of(keys, 1))?;
+                        self.scaled_sum(given, hidden, scale)
+                    }
+                });
             }
             Bias::Mask => {
                 let mask = self.query_mask(bias[0], scale)?;
@@ -135,6 +138,17 @@ impl Fuser<'_> {
             }
         }
         Ok(terms)
+    }
+
+    /// `table / scale` with each run of `rows` padded, made by the host.
+    fn scaled_table(&mut self, table: &Constant, rows: Runs, scale: f32) -> Result<Value> {
+        let values = table.read()?;
+        let keys = table.shape().cols;
+        let shape = Shape::new(rows.padded_total(), padded(keys));
+        Ok(self.program.table(shape, Format::Bf16, |row, key| {
+            let row = rows.to_plain(row).filter(|_| key < keys);
+            row.map_or(0.0, |row| values[row * keys + key].max(MASKED) / scale)
+        }))
     }
 
     /// The bias is a matmul of these: a query's values for every row and column, and a table that

@@ -3,7 +3,7 @@
 use lensing_chip::abi::kernels::NO_INDEX;
 use lensing_chip::format::{BFP8_GROUP, Format};
 use lensing_graph::ir::{Node, NodeIndex, Op};
-use lensing_graph::{Constant, Conv, Tensor};
+use lensing_graph::{Constant, Sliding, Tensor};
 
 use super::{Fuser, Lowered};
 use crate::error::Result;
@@ -41,7 +41,7 @@ impl Fuser<'_> {
         Ok(matmul)
     }
 
-    pub(super) fn conv(&mut self, node: &Node, conv: Conv) -> Result<Matmul> {
+    pub(super) fn conv(&mut self, node: &Node, conv: Sliding) -> Result<Matmul> {
         self.narrow_input(node);
         let given = self.operand(node, 0)?;
         // Taps are single rows, which shared exponents would hold together.
@@ -53,18 +53,18 @@ impl Fuser<'_> {
         let constant = self
             .constant(node.inputs[1])
             .expect("a convolution's weight is a constant");
-        let taps = conv.kernel * conv.kernel;
-        let in_halo_blocks = Taps::suits_halo(conv, image);
+        let taps = conv.taps();
+        let halo = conv.square().filter(|&conv| Taps::suits_halo(conv, image));
         let weights = MatmulWeights {
             taps,
-            taps_first: in_halo_blocks,
+            taps_first: halo.is_some(),
             ..self.linear_weights(node, given)
         };
         let mut matmul = self.with_weights(node, image, &constant, weights);
         matmul.bias = self.bias(node)?;
-        if in_halo_blocks {
+        if let Some(conv) = halo {
             matmul.taps = Some(Taps::Halo(conv));
-        } else if (conv.kernel, conv.stride, conv.padding) != (1, 1, 0) {
+        } else if !conv.is_pointwise() {
             let index = |pixel, tap| {
                 conv.tapped(pixel, tap)
                     .map_or(NO_INDEX, |source| source as u32)

@@ -4,7 +4,7 @@
 use lensing_chip::abi::kernels::{NO_INDEX, StencilKind};
 use lensing_chip::format::TILE_SIDE;
 use lensing_graph::ir::{Node, Pooling};
-use lensing_graph::{Conv, Grid};
+use lensing_graph::{Grid, Sliding, Sweep};
 
 use super::Fuser;
 use super::rows::gather_rows;
@@ -19,92 +19,66 @@ use crate::tiles::padded;
 /// A pool with a larger kernel runs along one axis and then along the other, which takes far fewer taps.
 const MAX_WHOLE_POOL: usize = 3;
 
-/// How a kernel moves along one axis of an image.
-#[derive(Clone, Copy)]
-struct Sweep {
-    extent: usize,
-    kernel: usize,
-    stride: usize,
-    padding: usize,
+/// The pixels that taps read fall into this many sets, each of every `stride`th one.
+fn phases(sweep: Sweep) -> usize {
+    sweep.reach().min(sweep.stride)
 }
 
-impl Sweep {
-    /// Down the image, and across it.
-    fn of(conv: Conv) -> [Self; 2] {
-        let Conv {
-            grid,
-            kernel,
-            stride,
-            padding,
-        } = conv;
-        [grid.height, grid.width].map(|extent| Self {
-            extent,
-            kernel,
-            stride,
-            padding,
-        })
-    }
+/// The pixels in each such set.
+fn length(sweep: Sweep) -> usize {
+    sweep.outputs() + (sweep.reach() - 1) / sweep.stride
+}
 
-    fn identity(extent: usize) -> Self {
-        Self {
-            extent,
-            kernel: 1,
-            stride: 1,
-            padding: 0,
-        }
-    }
-
-    fn outputs(self) -> usize {
-        (self.extent + 2 * self.padding - self.kernel) / self.stride + 1
-    }
-
-    /// The pixels that taps read fall into this many sets, each of every `stride`th one.
-    fn phases(self) -> usize {
-        self.kernel.min(self.stride)
-    }
-
-    /// The pixels in each such set.
-    fn length(self) -> usize {
-        self.outputs() + (self.kernel - 1) / self.stride
-    }
-
-    /// The pixel at a place in a set. In the padding it is none, or with `repeats_edge` the nearest.
-    fn source(self, phase: usize, place: usize, repeats_edge: bool) -> Option<usize> {
-        let padded = place * self.stride + phase;
-        let nearest = padded.saturating_sub(self.padding).min(self.extent - 1);
-        (repeats_edge || nearest + self.padding == padded).then_some(nearest)
-    }
+/// The pixel at a place in a set. In the padding it is none, or with `repeats_edge` the nearest.
+fn source(sweep: Sweep, phase: usize, place: usize, repeats_edge: bool) -> Option<usize> {
+    let padded = place * sweep.stride + phase;
+    let nearest = padded
+        .saturating_sub(sweep.padding[0])
+        .min(sweep.extent - 1);
+    (repeats_edge || nearest + sweep.padding[0] == padded).then_some(nearest)
 }
 
 impl Fuser<'_> {
-    pub(super) fn pool(&mut self, node: &Node, conv: Conv, pooling: Pooling) -> Result<Value> {
-        let [down, across] = Sweep::of(conv);
-        let rounds = if conv.kernel <= MAX_WHOLE_POOL {
-            vec![[down, across]]
+    pub(super) fn pool(&mut self, node: &Node, conv: Sliding, pooling: Pooling) -> Result<Value> {
+        let Sliding { down, across, .. } = conv;
+        let rounds = if down.kernel.min(across.kernel) <= MAX_WHOLE_POOL {
+            vec![conv]
         } else {
             vec![
-                [down, Sweep::identity(across.extent)],
-                [Sweep::identity(down.outputs()), across],
+                Sliding {
+                    across: Sweep::identity(across.extent),
+                    ..conv
+                },
+                Sliding {
+                    down: Sweep::identity(down.outputs()),
+                    ..conv
+                },
             ]
         };
         let mut x = self.operand(node, 0)?;
-        for sweeps in rounds {
+        for round in rounds {
             let stencil = match pooling {
-                Pooling::Max => self.stencil(x, sweeps, StencilKind::Maximum),
+                Pooling::Max => self.stencil(x, round, StencilKind::Maximum),
                 Pooling::Average => {
-                    let sum = self.stencil(x, sweeps, StencilKind::Sum);
+                    let sum = self.stencil(x, round, StencilKind::Sum);
                     Stencil {
                         epilogue: vec![affine((sum.taps.len() as f32).recip(), 0.0)],
                         ..sum
                     }
                 }
             };
-            x = stencil.emit(&mut self.program, activation_format(node.accuracy));
+            let tall = stencil.emit(&mut self.program, activation_format(node.accuracy));
+            x = self.without_seams(tall, round);
         }
         Ok(x)
     }
 
-    pub(super) fn grouped_conv(&mut self, node: &Node, conv: Conv, count: usize) -> Result<Value> {
+    pub(super) fn grouped_conv(
+        &mut self,
+        node: &Node,
+        conv: Sliding,
+        count: usize,
+    ) -> Result<Value> {
         let x = self.operand(node, 0)?;
         let format = activation_format(node.accuracy);
         let groups = Groups {
@@ -123,7 +97,7 @@ impl Fuser<'_> {
         let packing = Packing::Stencil(StencilWeights {
             format,
             groups,
-            taps: conv.kernel * conv.kernel,
+            taps: conv.taps(),
         });
         let weights = self.program.weights(&constant, packing);
         let stencil = Stencil {
@@ -131,36 +105,57 @@ impl Fuser<'_> {
             // The unpacker sets the pace, so fewer phases would save nothing.
             weights: Some((weights, Fidelity::whole([x.format, format]))),
             bias: self.bias(node)?,
-            ..self.stencil(x, Sweep::of(conv), kind)
+            ..self.stencil(x, conv, kind)
         };
-        Ok(stencil.emit(&mut self.program, format))
+        let tall = stencil.emit(&mut self.program, format);
+        Ok(self.without_seams(tall, conv))
+    }
+
+    /// A stencil takes a batch as one tall image. This drops the outputs whose taps straddle two images.
+    fn without_seams(&mut self, tall: Value, conv: Sliding) -> Value {
+        if tall.shape.rows == conv.outputs() {
+            return tall;
+        }
+        let each = conv.outputs() / conv.images;
+        let pitch = length(conv.down) * conv.across.outputs();
+        gather_rows(&mut self.program, tall, conv.outputs(), |row| {
+            (row / each * pitch + row % each) as u32
+        })
     }
 
     /// Cuts `x` into a plane for each pair of phases, in which every tap lies at a fixed distance from its output.
-    fn stencil(&mut self, x: Value, [down, across]: [Sweep; 2], kind: StencilKind) -> Stencil {
-        let planes = down.phases() * across.phases();
-        let pitch = across.length();
-        let plane_pixels = down.length() * pitch;
+    fn stencil(&mut self, x: Value, conv: Sliding, kind: StencilKind) -> Stencil {
+        let Sliding {
+            images,
+            down,
+            across,
+        } = conv;
+        let planes = phases(down) * phases(across);
+        let (lines, pitch) = (length(down), length(across));
+        let plane_pixels = images * lines * pitch;
         // A kernel that reaches into the padding also covers the edge, so repeating that changes no maximum.
         let repeats_edge = kind == StencilKind::Maximum;
         let pixel = |row: usize| {
             let plane = row / TILE_SIDE % planes;
             let place = row / TILE_SIDE / planes * TILE_SIDE + row % TILE_SIDE;
-            let y = down.source(plane / across.phases(), place / pitch, repeats_edge)?;
-            let x = across.source(plane % across.phases(), place % pitch, repeats_edge)?;
-            (place < plane_pixels).then_some((y * across.extent + x) as u32)
+            let line = place / pitch;
+            let y = source(down, plane / phases(across), line % lines, repeats_edge)?;
+            let x = source(across, plane % phases(across), place % pitch, repeats_edge)?;
+            let pixel = (line / lines * down.extent + y) * across.extent + x;
+            (place < plane_pixels).then_some(pixel as u32)
         };
         let tap = |tap: usize| {
-            let (y, x) = (tap / across.kernel, tap % across.kernel);
+            let y = tap / across.kernel * down.dilation;
+            let x = tap % across.kernel * across.dilation;
             Tap {
-                plane: y % down.stride * across.phases() + x % across.stride,
+                plane: y % down.stride * phases(across) + x % across.stride,
                 distance: y / down.stride * pitch + x / across.stride,
             }
         };
         // Tokens in Z-order pool like this, and the vector unit can regroup four rows by itself.
-        let is_square = [down, across]
-            .iter()
-            .all(|sweep| (sweep.kernel, sweep.stride, sweep.padding) == (2, 2, 0));
+        let is_square = conv
+            .square()
+            .is_some_and(|conv| (conv.kernel, conv.stride, conv.padding) == (2, 2, 0));
         let is_pool = [StencilKind::Sum, StencilKind::Maximum].contains(&kind);
         let pools_neighbours = is_pool && is_square && across.extent == 2;
         let source = if pools_neighbours {
@@ -176,10 +171,10 @@ impl Fuser<'_> {
             planes,
             pitch,
             grid: Grid {
-                height: down.outputs(),
+                height: (images - 1) * lines + down.outputs(),
                 width: across.outputs(),
             },
-            taps: (0..down.kernel * across.kernel).map(tap).collect(),
+            taps: (0..conv.taps()).map(tap).collect(),
             kind,
             groups: Groups {
                 count: x.shape.cols,
