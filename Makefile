@@ -136,6 +136,7 @@ include tests/profile.mk
 include tests/rigs/calibration/calibrate.mk
 include tests/server/server.mk
 include tests/python.mk
+include tests/imported/imported.mk
 
 # Last, since it takes a build of its own and a miss stops make.
 bench: bench-build

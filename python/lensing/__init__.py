@@ -9,10 +9,12 @@ import importlib
 import typing
 
 from . import _native
+from ._compile import Compiled, compile
 from ._images import ImageLike
 from ._locator import Location, Locator
 from ._models import Classifier, Detector, Embedder
 from ._native import DeviceError, Error, ModelError
+from ._reports import Comparison, Profile
 from ._results import Classification, Detection, Embedding, Results, Segmentation
 from ._segmenter import Sam3, Segmenter
 
@@ -21,6 +23,8 @@ __version__ = _native.VERSION
 __all__ = [
     "Classification",
     "Classifier",
+    "Comparison",
+    "Compiled",
     "Detection",
     "Detector",
     "DeviceError",
@@ -31,10 +35,12 @@ __all__ = [
     "Location",
     "Locator",
     "ModelError",
+    "Profile",
     "Results",
     "Sam3",
     "Segmentation",
     "Segmenter",
+    "compile",
 ]
 
 # Hidden from type checkers, which would then take any name for an attribute.

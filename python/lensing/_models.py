@@ -33,6 +33,13 @@ _devices: weakref.WeakValueDictionary[tuple[str, str], _native.Device] = weakref
 _devices_lock = threading.Lock()
 
 
+def open_device(name: str, precision: str) -> _native.Device:
+    with _devices_lock:
+        device = _devices.get((name, precision)) or _native.Device(name, precision)
+        _devices[name, precision] = _devices[device.name, precision] = device
+    return device
+
+
 class _Model:
     def __init__(
         self,
@@ -46,9 +53,7 @@ class _Model:
         self._name = os.path.expanduser(model)
         masks = _native.default_model("click") if masks is True else masks
         self._masks = os.path.expanduser(masks) if masks else None
-        with _devices_lock:
-            self._device = _devices.get((device, precision)) or _native.Device(device, precision)
-            _devices[device, precision] = _devices[self._device.name, precision] = self._device
+        self._device = open_device(device, precision)
         self._model = _native.Model(tasks, self._name, self._masks, size, self._device)
 
     @property

@@ -10,6 +10,7 @@ mod images;
 mod layers;
 mod locate;
 mod non_finite;
+mod onnx;
 mod parsers;
 mod profile;
 mod prompts;

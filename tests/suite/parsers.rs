@@ -34,6 +34,11 @@ fn pickles() {
 }
 
 #[test]
+fn onnx_models() {
+    check(properties::onnx, "parsers/onnx", "", 2000);
+}
+
+#[test]
 fn tiffs() {
     check(properties::tiff, "images", ".tiff", 100);
 }

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use lensing::{Compare, Comparison, Difference};
 use serde_json::{Value, json};
 
+use crate::onnx::{Images, OnnxArgs, files, is_onnx};
 use crate::read_args::ReadArgs;
 use crate::setting::Setting;
 use crate::{print, progress};
@@ -13,7 +14,8 @@ use crate::{print, progress};
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A PNG, JPEG, WebP, TIFF, BMP, GIF, HEIC or AVIF file
-    image: PathBuf,
+    #[arg(required_unless_present = "inputs")]
+    image: Option<PathBuf>,
     /// Any model that another command takes
     #[arg(long)]
     model: PathBuf,
@@ -36,17 +38,12 @@ pub struct Arguments {
     json: bool,
     #[command(flatten)]
     read: ReadArgs,
+    #[command(flatten)]
+    onnx: OnnxArgs,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments {
-        model,
-        phrases,
-        setting,
-        ..
-    } = arguments;
-    let image = arguments.read.open(&arguments.image)?;
-    let mut compare = Compare::on(&setting.device()?);
+    let mut compare = Compare::on(&arguments.setting.device()?);
     if let Some(dump) = &arguments.against {
         compare = compare.against(dump);
     }
@@ -56,11 +53,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if let Some(limit) = arguments.limit {
         compare = compare.limit(limit);
     }
-    let comparison = compare.model(|device| {
-        let mut model = setting.load(model, device)?;
-        let _bar = progress::watch(&mut model);
-        model.stages(&image, phrases)
-    })?;
+    let comparison = if is_onnx(&arguments.model) {
+        of_onnx(arguments, &compare)?
+    } else {
+        of_built_in(arguments, &compare)?
+    };
     print(&if arguments.json {
         report(&comparison).to_string()
     } else {
@@ -70,6 +67,41 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Some(first) => bail!("{} is the first to drift", first.name),
         None => Ok(()),
     }
+}
+
+fn of_built_in(arguments: &Arguments, compare: &Compare) -> Result<Comparison> {
+    arguments.onnx.refuse()?;
+    let image = arguments
+        .read
+        .open(arguments.image.as_ref().context("give an image")?)?;
+    Ok(compare.model(|device| {
+        let mut model = arguments.setting.load(&arguments.model, device)?;
+        let _bar = progress::watch(&mut model);
+        model.stages(&image, &arguments.phrases)
+    })?)
+}
+
+fn of_onnx(arguments: &Arguments, compare: &Compare) -> Result<Comparison> {
+    ensure!(
+        arguments.phrases.is_empty(),
+        "an ONNX model takes no --prompt; leave it out"
+    );
+    let model = arguments.onnx.open(&arguments.model)?;
+    let mut given = arguments.onnx.inputs.clone();
+    given.extend(
+        arguments
+            .image
+            .iter()
+            .map(|image| image.to_string_lossy().into()),
+    );
+    let images = Images {
+        read: arguments.read,
+        size: arguments.setting.size,
+    };
+    let inputs = arguments
+        .onnx
+        .read(&arguments.model, &model, &files(&model, &given)?, images)?;
+    Ok(compare.onnx(&model, &inputs)?)
 }
 
 /// An error that is not finite is `null`, and so is `from_inputs` where it was not measured.

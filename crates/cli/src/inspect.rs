@@ -3,17 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use lensing::graph::table::columns;
 use lensing::graph::{Checkpoint, Plan, PlannedOp};
-use lensing::{ErrorKind, stored_tensors};
+use lensing::onnx::{Array, Onnx};
+use lensing::{Error, ErrorKind, stored_tensors};
 use serde_json::{Value, json};
 
+use crate::onnx::{OnnxArgs, is_onnx};
 use crate::setting::Setting;
 use crate::{print, tell};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("name").required(true))]
 pub struct Arguments {
-    /// A Hub id, a folder, a weights file, or a built-in model such as mini
+    /// A Hub id, a folder, a weights file, an .onnx file, or a built-in model such as mini
     #[arg(value_name = "MODEL", group = "name")]
     positional: Option<PathBuf>,
     /// The same as MODEL
@@ -30,6 +33,8 @@ pub struct Arguments {
     /// Print JSON in place of tables
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    onnx: OnnxArgs,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -38,16 +43,28 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .as_ref()
         .or(arguments.positional.as_ref())
         .expect("clap requires one");
-    let checkpoint = if arguments.plan {
-        None
+    let onnx = if is_onnx(model) {
+        Some(arguments.onnx.open(model)?)
     } else {
-        Some(stored_tensors(model)?)
+        arguments.onnx.refuse()?;
+        None
     };
+    let tensors = match &onnx {
+        _ if arguments.plan => None,
+        Some(onnx) => Some(onnx_tensors(onnx)),
+        None => {
+            Some(stored_tensors(model).map(|stored| (stored.to_string(), tensor_reports(stored)))?)
+        }
+    };
+    let (listing, reports) = tensors.unzip();
     let mut planned = None;
     if !arguments.tensors {
-        match plans(model, &arguments.setting) {
+        match plans(model, onnx.as_ref(), arguments) {
             // A checkpoint that nobody has ported yet is worth seeing too.
-            Err(error) if !arguments.plan && error.kind() == ErrorKind::Model => {
+            Err(error)
+                if !arguments.plan
+                    && error.downcast_ref().map(Error::kind) == Some(ErrorKind::Model) =>
+            {
                 tell(&format!("warning: there is no plan to show: {error}"))
             }
             outcome => planned = Some(outcome?),
@@ -62,10 +79,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 .collect::<Vec<_>>()
         });
         return print(
-            &json!({"tensors": checkpoint.map(tensor_reports), "device": device, "captures": captures}).to_string(),
+            &json!({"tensors": reports, "device": device, "captures": captures}).to_string(),
         );
     }
-    let mut tables = Vec::from_iter(checkpoint.map(|checkpoint| checkpoint.to_string()));
+    let mut tables = Vec::from_iter(listing);
     if let Some((device, plans)) = planned {
         for (name, plan) in plans {
             tables.push(format!("The {name} on {device}\n{plan}"));
@@ -75,9 +92,43 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 /// The device's name, and the model's plans on it.
-fn plans(model: &Path, setting: &Setting) -> lensing::Result<(String, Vec<(String, Plan)>)> {
+fn plans(
+    model: &Path,
+    onnx: Option<&Onnx>,
+    arguments: &Arguments,
+) -> Result<(String, Vec<(String, Plan)>)> {
+    let setting = &arguments.setting;
     let device = setting.device()?;
-    Ok((device.name(), setting.load(model, &device)?.plans()?))
+    let plans = match onnx {
+        Some(onnx) => {
+            let program = arguments.onnx.import(model, onnx, setting.size)?;
+            vec![("model".into(), device.inspect(program.graph())?)]
+        }
+        None => setting.load(model, &device)?.plans()?,
+    };
+    Ok((device.name(), plans))
+}
+
+/// As a table with its inputs and outputs, and as JSON.
+fn onnx_tensors(model: &Onnx) -> (String, Value) {
+    let inputs = model
+        .inputs()
+        .iter()
+        .map(|port| vec!["input".into(), port.to_string()]);
+    let outputs = model
+        .outputs()
+        .iter()
+        .map(|name| vec!["output".into(), name.clone()]);
+    let listing = format!(
+        "{}\n{}",
+        crate::run::table(model.tensors()),
+        columns(inputs.chain(outputs))
+    );
+    let report = |(name, array): &(String, Array)| json!({"name": name, "format": array.kind().to_string(), "shape": array.dims()});
+    (
+        listing.trim().into(),
+        model.tensors().iter().map(report).collect(),
+    )
 }
 
 fn tensor_reports(checkpoint: Checkpoint) -> Value {

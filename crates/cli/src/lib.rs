@@ -15,11 +15,13 @@ mod features;
 mod inspect;
 mod label;
 mod locate;
+mod onnx;
 mod options;
 mod output;
 mod profile;
 mod progress;
 mod read_args;
+mod run;
 mod segment;
 mod serve;
 mod setting;
@@ -57,6 +59,8 @@ enum Command {
     Embed(embed::Arguments),
     /// Find boxes around what phrases describe
     Detect(detect::Arguments),
+    /// Run any vision model that was exported as ONNX
+    Run(run::Arguments),
     /// Hold a model's tensors against the CPU reference or a dump, and name the first that drifts
     Compare(compare::Arguments),
     /// List a checkpoint's tensors, and a model's ops with their kernels and memory
@@ -82,6 +86,7 @@ pub fn run(command_line: Vec<OsString>) -> u8 {
         Ok(Command::Classify(arguments)) => classify::run(&arguments),
         Ok(Command::Embed(arguments)) => embed::run(&arguments),
         Ok(Command::Detect(arguments)) => detect::run(&arguments),
+        Ok(Command::Run(arguments)) => run::run(&arguments),
         Ok(Command::Compare(arguments)) => compare::run(&arguments),
         Ok(Command::Inspect(arguments)) => inspect::run(&arguments),
         Ok(Command::Profile(arguments)) => profile::run(&arguments),

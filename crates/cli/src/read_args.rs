@@ -7,7 +7,7 @@ use lensing::{Bands, Exif, Image, ReadOptions, SampleRange};
 
 use crate::tell;
 
-#[derive(Clone, Copy, clap::Args)]
+#[derive(Clone, Copy, Default, clap::Args)]
 pub struct ReadArgs {
     /// Take the pixels as they are stored, without turning them as their EXIF data says
     #[arg(long)]

@@ -13,9 +13,9 @@ pub struct Setting {
     /// exact or fast
     #[arg(long, default_value = "exact")]
     precision: Precision,
-    /// For a model that embeds: run at this many pixels a side
+    /// For a model that embeds, or an ONNX model: run at this many pixels a side
     #[arg(long, value_name = "PIXELS")]
-    size: Option<usize>,
+    pub size: Option<usize>,
 }
 
 impl Setting {

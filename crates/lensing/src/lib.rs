@@ -17,7 +17,7 @@
 //! [`Segmenter`], [`Detector`], [`Locator`], [`Classifier`] and [`Embedder`] each do one task. [`AnyModel`] holds any of
 //! their models, with the steps of a task apart, so that a [`Pipeline`] can overlap the host's work with the device's.
 //!
-//! Another model is read with [`Pretrained`], built with [`graph`], and run through [`Device::capture`]. [`Compare`] finds
+//! A model from PyTorch runs through [`onnx`]. For more control, it is read with [`Pretrained`], built with [`graph`], and run through [`Device::capture`]. [`Compare`] finds
 //! its first wrong layer, [`Device::inspect`] shows its plan, and [`Profiler`] shows where its time goes.
 
 #![forbid(unsafe_code)]
@@ -28,6 +28,7 @@ mod device;
 pub mod diagnostics;
 pub mod graph;
 pub mod locate;
+pub mod onnx;
 mod pipeline;
 mod pretrained;
 mod profile;

@@ -7,6 +7,7 @@
 mod calls;
 mod image;
 mod model;
+mod onnx;
 mod results;
 
 use pyo3::prelude::*;
@@ -44,6 +45,7 @@ mod _native {
         calls::{DeviceError, Error, ModelError},
         image::{Image, ReadOptions},
         model::Model,
+        onnx::Onnx,
     };
 
     #[pymodule_export]

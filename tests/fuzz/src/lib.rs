@@ -10,6 +10,9 @@ use std::sync::Arc;
 use lensing_chip::grid::{CoreGrid, MAX_DRAM_BANKS};
 use lensing_chip::{arc, isa};
 use lensing_emulator::pci::{Bar, Fault, HostMemory, PciDevice};
+use lensing_graph::Stages;
+use lensing_graph::ir::Nodes;
+use lensing_import::{Dim, Onnx, Port};
 use lensing_media::{Exif, Image, ImageError};
 use lensing_qemu::{bridge, iommu, wire};
 use lensing_runtime::Telemetry;
@@ -58,6 +61,25 @@ pub fn checkpoint(bytes: &[u8]) -> bool {
         // A stride of zero makes a huge tensor of a few bytes. Models read only those of the sizes that they expect.
         assert!(count > 1 << 16 || [0, count].contains(&tensor.values().len()));
     }
+    true
+}
+
+/// An ONNX model: it is imported for the shapes that it states, and its outputs have its names.
+pub fn onnx(bytes: &[u8]) -> bool {
+    const MAX_SIDE: usize = 64;
+    let Ok(model) = Onnx::from_bytes(bytes.to_vec()) else {
+        return false;
+    };
+    let shape = |port: &Port| -> Vec<usize> {
+        let size = |dim: &Dim| dim.fixed().unwrap_or(2).min(MAX_SIDE);
+        port.dims.iter().flatten().map(size).collect()
+    };
+    let shapes: Vec<_> = model.inputs().iter().map(shape).collect();
+    let Ok(program) = model.import(&shapes, Stages::Keep) else {
+        return false;
+    };
+    let mut results = program.graph().results(Stages::Skip);
+    assert!(results.all(|(name, _)| model.outputs().iter().any(|output| output == name)));
     true
 }
 

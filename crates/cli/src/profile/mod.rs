@@ -6,16 +6,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lensing::model::Role;
+use lensing::model::{Role, Workload};
 use lensing::{Device, Precision, Profile};
 
+use crate::onnx::{OnnxArgs, is_onnx};
 use crate::output::Output;
 use crate::setting::Setting;
 use crate::{print, progress};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A Hub id, a folder, a weights file, or a built-in model such as mini
+    /// A Hub id, a folder, a weights file, an .onnx file, or a built-in model such as mini
     #[arg(long)]
     model: PathBuf,
     #[command(flatten)]
@@ -41,6 +42,8 @@ pub struct Arguments {
     /// Write a trace that Perfetto opens
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    #[command(flatten)]
+    onnx: OnnxArgs,
 }
 
 /// A model's captures, in the order in which it runs them.
@@ -146,11 +149,42 @@ fn milliseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e6
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
+/// The model's graphs, and the images in one run.
+fn workloads(arguments: &Arguments) -> Result<(Vec<Workload>, usize)> {
     let Arguments {
         model,
         setting,
         batch,
+        onnx,
+        ..
+    } = arguments;
+    if is_onnx(model) {
+        ensure!(
+            batch.is_none(),
+            "an ONNX model takes its batch from its inputs; leave out --batch"
+        );
+        let program = onnx.import(model, &onnx.open(model)?, setting.size)?;
+        let images = match program.shapes().next() {
+            Some(&[images, _, _, _, ..]) => images,
+            _ => 1,
+        };
+        return Ok((
+            vec![Workload::new("model", Role::Image, program.graph().clone())],
+            images,
+        ));
+    }
+    onnx.refuse()?;
+    // Nothing is captured on this device.
+    let model = setting.load(model, &Device::open("cpu", Precision::Exact)?)?;
+    let workloads =
+        batch.map_or_else(|| model.workloads(), |images| model.batch_workloads(images))?;
+    Ok((workloads, batch.unwrap_or(1)))
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let Arguments {
+        model,
+        setting,
         clock,
         only,
         ..
@@ -164,10 +198,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if arguments.every_launch {
         profiler.every_launch();
     }
-    // Nothing is captured on this device.
-    let model = setting.load(model, &Device::open("cpu", Precision::Exact)?)?;
-    let workloads =
-        batch.map_or_else(|| model.workloads(), |images| model.batch_workloads(images))?;
+    let (workloads, images) = workloads(arguments)?;
 
     let (bar, listener) = progress::bar();
     profiler.on_progress(listener);
@@ -191,7 +222,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let takes_prompts = workloads
         .iter()
         .any(|workload| workload.role != Role::Image);
-    let batch = (!takes_prompts && only.is_empty()).then_some(batch.unwrap_or(1));
+    let batch = (!takes_prompts && only.is_empty()).then_some(images);
     let run = Run {
         profiles,
         roles,

@@ -6,6 +6,7 @@ mod images;
 mod locate;
 mod masks;
 mod mock_hub;
+mod onnx;
 mod profile;
 mod reports;
 mod segment;

@@ -148,7 +148,8 @@ impl Compare {
         })
     }
 
-    fn default_limit(&self) -> f64 {
+    /// What [`Compare::limit`] is unless it is set.
+    pub fn default_limit(&self) -> f64 {
         match (self.device.precision, &self.baseline) {
             (None, _) => 0.001,
             (Some(Precision::Exact), Baseline::EachOp) => 0.02,
