@@ -13,7 +13,7 @@ pub struct Row {
     pub mini: Limits,
     /// For the stages of `synthetic`.
     pub full: Limits,
-    /// For the stages of ViT-B, DINOv2 and OWL-ViT with their real weights, whose late blocks have outliers.
+    /// For the stages of ViT-B, DINOv2 and OWL-ViT with their real weights.
     pub vit: Limits,
     /// For the stages of the tiny LocateAnything, and of single layers at full width.
     pub locate: Limits,
@@ -103,7 +103,7 @@ pub const EXACT: Row = Row {
         ],
     },
     vit: Limits {
-        any: 0.25,
+        any: 0.08,
         except: &[
             ("output", 0.035),
             ("class_logits", 0.05),
@@ -146,7 +146,7 @@ pub const FAST: Row = Row {
         ],
     },
     vit: Limits {
-        any: 0.3,
+        any: 0.16,
         except: &[
             ("output", 0.1),
             ("class_logits", 0.07),

@@ -52,8 +52,8 @@ impl Golden {
         }
     }
 
-    /// Runs `model` on the golden's image and prompt, and asserts that every stage is within `limits`.
-    pub fn assert_reproduced_by(&self, model: &mut Sam3, limits: &Limits) {
+    /// The image and the prompt that it was made for.
+    pub fn request(&self) -> (Image, Prompt) {
         let image = Image::open(self.path.with_file_name(&self.about["image"])).unwrap();
         let examples: Vec<([f32; 4], bool)> =
             self.about.get("examples").map_or(Vec::new(), |examples| {
@@ -62,6 +62,12 @@ impl Golden {
         let prompt = examples
             .into_iter()
             .fold(Prompt::new(&self.about["prompts"]), with_example);
+        (image, prompt)
+    }
+
+    /// Runs `model` on that request, and asserts that every stage is within `limits`.
+    pub fn assert_reproduced_by(&self, model: &mut Sam3, limits: &Limits) {
+        let (image, prompt) = self.request();
         self.assert_near(
             model.segment_with_stages(&image, prompt).unwrap().stages(),
             limits,
@@ -77,20 +83,26 @@ impl Golden {
                 .iter()
                 .find(|stage| stage.0 == name)
                 .unwrap_or_else(|| panic!("no stage {name}"));
-            assert!(
-                stage.values().iter().all(|value| value.is_finite()),
-                "{name} is not finite"
-            );
-            let rows = self
-                .rows(name)
-                .unwrap_or_else(|| (0..stage.shape().rows).collect());
-            let got = rows.into_iter().flat_map(|row| stage.row(row)).copied();
-            let error = relative_error(got, golden.get(name).unwrap().values());
+            let error = self.error(name, stage);
             let limit = limits.of(name);
             println!("{name:16} {error:9.2e} of {limit}");
             over.extend((error > limit).then_some(name));
         }
         assert!(over.is_empty(), "over their limits: {over:?}");
+    }
+
+    /// The relative error of `values` as the stage `name`. They must be finite.
+    pub fn error(&self, name: &str, values: &Matrix) -> f64 {
+        assert!(
+            values.values().iter().all(|value| value.is_finite()),
+            "{name} is not finite"
+        );
+        let rows = self
+            .rows(name)
+            .unwrap_or_else(|| (0..values.shape().rows).collect());
+        let got = rows.into_iter().flat_map(|row| values.row(row)).copied();
+        let golden = Checkpoint::open(&self.path).unwrap();
+        relative_error(got, golden.get(name).unwrap().values())
     }
 
     fn rows(&self, name: &str) -> Option<Vec<usize>> {

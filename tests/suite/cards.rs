@@ -184,7 +184,7 @@ fn the_doctor_names_load_macros_that_differ_from_their_twins() {
         (
             Some(MacroDefect::EarlyStores),
             Verdict::Doubtful,
-            "differ from their plain twins in attention",
+            "differ from their plain twins in",
         ),
     ] {
         let last = examine(with_defect(defect).open()).pop().unwrap();

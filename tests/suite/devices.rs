@@ -1,9 +1,7 @@
 //! Models on each kind of card.
 
-use lensing::diagnostics::{Verdict, selftest};
 use lensing::{Device, Precision, Sam3};
-use lensing_chip::grid::{CoreGrid, NocNode};
-use lensing_emulator::inject::{Event, tampered};
+use lensing_chip::grid::CoreGrid;
 use lensing_runtime::{ChipLayout, Driver};
 use lensing_tests::answers::assert_agrees;
 use lensing_tests::data;
@@ -54,41 +52,4 @@ fn mini_agrees_with_upstream_on_every_layout() {
             &EXACT.agreement,
         );
     }
-}
-
-/// Each rung's name, and whether it passed.
-fn rungs(driver: Box<dyn Driver>) -> Vec<(&'static str, bool)> {
-    let mut rungs = Vec::new();
-    selftest(driver, &mut |finding| {
-        println!("{finding:?}");
-        rungs.push((finding.subject, finding.verdict != Verdict::Bad));
-    });
-    rungs
-}
-
-#[test]
-#[ignore = "runs mini four times"]
-fn the_self_test_climbs_to_its_top() {
-    assert_eq!(
-        rungs(lensing_emulator::open_for_test()).last(),
-        Some(&("mini fast", true))
-    );
-}
-
-#[test]
-fn the_self_test_stops_at_the_first_rung_that_differs() {
-    // Only the matmul has a result of 100 tiles, in 13 rounds of the banks.
-    let driver = tampered(lensing_emulator::open(), |event| {
-        if let Event::Read(NocNode::PCIE, _, bytes) = event
-            && bytes.len() == 13 * 8 * 2048
-        {
-            bytes[0] ^= 1;
-        }
-        Ok(())
-    });
-    let rungs = rungs(driver);
-    assert!(
-        rungs.ends_with(&[("map", true), ("matmul", false)]),
-        "{rungs:?}"
-    );
 }

@@ -16,6 +16,7 @@ mod profile;
 mod prompts;
 mod sam3;
 mod samples;
+mod selftest;
 mod signals;
 mod tiny_vits;
 mod trained;

@@ -1,10 +1,15 @@
 //! SAM 3 against Meta's code, on each device and in each precision. The ignored tests are those of `make verify`.
 
+use std::time::Duration;
+
+use lensing::graph::{Matrix, Shape, Stages};
+use lensing::model::{Model, SegmentByPhrase};
 use lensing::{Image, Prompt};
+use lensing_model_sam3::{Parts, Sam3};
 use lensing_tests::answers::assert_agrees;
 use lensing_tests::data;
 use lensing_tests::rows::{self, ALL_SCENES, Row};
-use lensing_tests::stages::Golden;
+use lensing_tests::stages::{Golden, Limits};
 
 macro_rules! row {
     ($name:ident, $row:expr) => {
@@ -13,13 +18,14 @@ macro_rules! row {
 
             #[test]
             fn mini_has_the_stages_of_upstream() {
-                let mut model = $row.load("mini");
-                for golden in [
-                    "sam3/mini/stages.safetensors",
-                    "sam3/mini/example-stages.safetensors",
-                ] {
-                    Golden::open(&data(golden)).assert_reproduced_by(&mut model, &$row.mini);
-                }
+                let mut model = load(Parts::mini(), &$row);
+                assert_stages_and_masks(&mut model, "sam3/mini/stages.safetensors", &$row.mini);
+            }
+
+            #[test]
+            fn mini_has_the_stages_of_upstream_with_examples() {
+                let golden = Golden::open(&data("sam3/mini/example-stages.safetensors"));
+                golden.assert_reproduced_by(&mut $row.load("mini"), &$row.mini);
             }
 
             #[test]
@@ -41,8 +47,8 @@ macro_rules! row {
             #[test]
             #[ignore = "takes minutes and gigabytes"]
             fn the_full_size_has_the_stages_of_upstream() {
-                let golden = Golden::open(&data("sam3/full/stages.safetensors"));
-                golden.assert_reproduced_by(&mut $row.load("synthetic"), &$row.full);
+                let mut model = load(Parts::synthetic(), &$row);
+                assert_stages_and_masks(&mut model, "sam3/full/stages.safetensors", &$row.full);
             }
         }
     };
@@ -51,6 +57,44 @@ macro_rules! row {
 row!(cpu, rows::CPU);
 row!(exact, rows::EXACT);
 row!(fast, rows::FAST);
+
+fn load(parts: lensing_model_sam3::Result<Parts>, row: &Row) -> Sam3 {
+    Sam3::new(parts.unwrap(), row.device().backend()).unwrap()
+}
+
+/// Users' masks come from another capture than the stage `mask_logits`, through a state that is bfp8 in `fast`.
+fn assert_stages_and_masks(model: &mut Sam3, golden: &str, limits: &Limits) {
+    let golden = Golden::open(&data(golden));
+    let (image, prompt) = golden.request();
+    let image = model.preparer().prepare(&image).unwrap();
+    let found = model
+        .segment_all(&image, &[prompt], Stages::Keep)
+        .unwrap()
+        .remove(0)
+        .finish();
+    golden.assert_near(found.stages(), limits);
+
+    let (name, stage) = found
+        .stages()
+        .iter()
+        .find(|stage| stage.0 == "mask_logits")
+        .unwrap();
+    let Shape { rows, cols } = stage.shape();
+    let queries: Vec<_> = (0..cols as u32).collect();
+    let batches = model
+        .mask_logits(&queries, &mut Duration::default())
+        .unwrap();
+    let joined = |row| {
+        batches
+            .iter()
+            .flat_map(move |batch| batch.row(row))
+            .take(cols)
+    };
+    let logits = Matrix::new(stage.shape(), (0..rows).flat_map(joined).copied().collect());
+    let error = golden.error(name, &logits);
+    println!("users' masks     {error:9.2e} of {}", limits.of(name));
+    assert!(error <= limits.of(name));
+}
 
 fn assert_repeatable(row: &Row) {
     let mut model = row.load("mini");

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use lensing::diagnostics::{self, Finding, Verdict};
+use lensing::diagnostics::{self, Extent, Finding, Verdict};
 
 use crate::output::Output;
 use crate::printable;
@@ -23,6 +23,9 @@ pub struct SelftestArguments {
     /// Where to write the report
     #[arg(long, value_name = "FILE", default_value = "lensing-selftest.txt")]
     report: PathBuf,
+    /// Only check the results: time nothing, and leave out the soak
+    #[arg(long)]
+    quick: bool,
 }
 
 fn line(finding: &Finding) -> String {
@@ -74,13 +77,18 @@ pub fn selftest(arguments: &SelftestArguments) -> Result<()> {
     );
     show(&report);
 
-    let mut failed = None;
+    let extent = if arguments.quick {
+        Extent::Checks
+    } else {
+        Extent::Everything
+    };
+    let mut failed = Vec::new();
     let mut saved = Ok(());
-    diagnostics::selftest(driver, &mut |finding| {
+    diagnostics::selftest(driver, extent, &mut |finding| {
         show(&line(&finding));
         report += &line(&finding);
-        failed = (finding.verdict == Verdict::Bad).then_some(finding.subject);
-        // A sick card can take its host down, so each rung is saved at once.
+        failed.extend((finding.verdict == Verdict::Bad).then_some(finding.subject));
+        // A sick card can take its host down, so each finding is saved at once.
         if !output.is_stream() {
             saved = output.write(report.as_bytes());
         }
@@ -91,12 +99,13 @@ pub fn selftest(arguments: &SelftestArguments) -> Result<()> {
         saved
     }?;
     let path = arguments.report.display();
+    failed.dedup();
     ensure!(
-        failed.is_none(),
+        failed.is_empty(),
         "the self-test failed at {}; attach {path} to a bug report",
-        failed.unwrap_or_default()
+        failed.join(", ")
     );
-    show(&format!("Every rung passed. The report is in {path}\n"));
+    show(&format!("No check failed. The report is in {path}\n"));
     Ok(())
 }
 

@@ -196,8 +196,9 @@ impl Sam3 {
         Ok(kept)
     }
 
-    /// The logits of the masks of `queries` from the last prompt, a batch at a time.
-    fn mask_logits(
+    /// The logits of the masks of `queries` from the last prompt, a batch at a time. Instances are made of these,
+    /// and not of the stage of that name, which does not pass through the states.
+    pub fn mask_logits(
         &mut self,
         queries: &[u32],
         spent: &mut Duration,

@@ -1,5 +1,7 @@
 //! Short exercises of a booted device whose right answers are known. Each gives what it did, or where it went wrong.
 
+use std::time::{Duration, Instant};
+
 use lensing_chip::abi::kernels::{DelayArgs, RelayArgs};
 use lensing_chip::abi::l1::{ARENA_END, ARENA_START};
 
@@ -10,6 +12,9 @@ pub type ProbeFn = fn(&Device) -> Result<String>;
 
 /// Every exercise by its name, each relying on those before it.
 pub const ALL: [(&str, ProbeFn); 3] = [("L1", l1), ("DRAM", dram), ("NoC", noc)];
+
+/// Longer exercises, of orders that the documentation implies and only a card can confirm.
+pub const ORDERS: [(&str, ProbeFn); 2] = [("transfers", transfers), ("multicast", multicast)];
 
 /// Bytes in which no word repeats.
 pub fn pattern(seed: u32, bytes: usize) -> Vec<u8> {
@@ -134,12 +139,72 @@ pub(crate) fn noc(device: &Device) -> Result<String> {
         device,
         &device.read(&target)?,
         &relayed(device, &sent, PAGE_BYTES),
-        |at| {
-            let page = at as u32 / PAGE_BYTES;
-            format!("NoC {} at {}", page % 2, core_name(device, page / 2))
-        },
+        |at| relayed_at(device, at as u32 / PAGE_BYTES),
     )?;
     Ok("reads, writes, multicasts and atomics reach every Tensix core on both NoCs".to_owned())
+}
+
+/// Repeats `round` for half a second of the host's time, and gives the number of rounds.
+fn repeat(mut round: impl FnMut(u32) -> Result<()>) -> Result<u32> {
+    const DURATION: Duration = Duration::from_millis(500);
+    let started = Instant::now();
+    let mut rounds = 0;
+    while rounds == 0 || started.elapsed() < DURATION {
+        round(rounds)?;
+        rounds += 1;
+    }
+    Ok(rounds)
+}
+
+/// The card reads what the host has only just written, and the host what the card has only just sent.
+fn transfers(device: &Device) -> Result<String> {
+    let banks = device.dram_banks();
+    let buffers = [
+        device.allocate(64, 1)?,
+        device.allocate(2048, banks)?,
+        device.allocate(96 << 10, banks)?,
+    ];
+    let rounds = repeat(|round| {
+        for buffer in &buffers {
+            let sent = pattern(round, buffer.bytes());
+            device.write(buffer, &sent)?;
+            let place = |at| format!("byte {at} of {}, in round {round},", sent.len());
+            compare(device, &device.read(buffer)?, &sent, place)?;
+        }
+        Ok(())
+    })?;
+    Ok(format!(
+        "in {rounds} rounds, no read passed a write, and no completion its download"
+    ))
+}
+
+/// Each relay passes on what the last one left, in three linked packets, and is started by a flag behind its command.
+fn multicast(device: &Device) -> Result<String> {
+    const PAGE_BYTES: u32 = 40_000;
+    const STEPS: u32 = 3;
+    let source = device.allocate(PAGE_BYTES, device.grid().cols + device.grid().rows)?;
+    let mut commands = CommandBuffer::new();
+    let mut target = source.clone();
+    for _ in 0..STEPS {
+        target = relay(device, &mut commands, "probe", &target)?;
+    }
+    let loaded = device.load(commands)?;
+    let rounds = repeat(|round| {
+        let sent = pattern(round, source.bytes());
+        device.write(&source, &sent)?;
+        device.replay(&loaded, &mut |_, _| {})?;
+        let expected = (0..STEPS).fold(sent, |pages, _| relayed(device, &pages, PAGE_BYTES));
+        compare(device, &device.read(&target)?, &expected, |at| {
+            relayed_at(device, at as u32 / PAGE_BYTES)
+        })
+    })?;
+    Ok(format!(
+        "in {rounds} rounds, linked packets arrived whole and in order along every row and column"
+    ))
+}
+
+fn relayed_at(device: &Device, page: u32) -> String {
+    format!("NoC {} at {}", page % 2, core_name(device, page / 2))
 }
 
 /// Whether the delays of load macros count instructions when they are told to, on every Tensix core.

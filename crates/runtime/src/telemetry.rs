@@ -237,6 +237,15 @@ mod tests {
     }
 
     #[test]
+    fn a_temperature_is_signed_and_has_a_fraction() {
+        let celsius = |word| Telemetry([(arc::TAG_TEMPERATURE, word)].into()).celsius();
+        assert_eq!(
+            [0x3D_8000, 0xFFFF_0000].map(celsius),
+            [Some(61.5), Some(-1.0)]
+        );
+    }
+
+    #[test]
     fn a_card_that_cannot_work_says_why() {
         assert!(
             layout(&[(arc::TAG_DRAM_STATUS, 0x5595)])

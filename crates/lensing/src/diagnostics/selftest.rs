@@ -1,209 +1,149 @@
-//! `lensing selftest`: from a register to a whole model, each rung relying on those below it.
+//! `lensing selftest`: every check and measurement that a card's owner can make, in one run.
 
-use lensing_graph::ir::Nodes;
-use lensing_graph::{
-    AttentionOptions, Constant, Conv, Graph, Grid, Input, Matrix, Shape, Stages, Tensor,
-};
-use lensing_runtime::health::{self, Finding};
-use lensing_runtime::{ChipLayout, Driver};
+use lensing_runtime::health::{self, Finding, Verdict};
+use lensing_runtime::{Device, Driver, probes};
 
-use crate::{Device, Image, Precision, Prompt, Result, Sam3};
+use super::{blocks, doctor, kernels, soak};
 
-/// Named results, in the order in which they were computed.
-type Results = Vec<(String, Matrix)>;
-/// Computes from three inputs of [`OPERAND`].
-type Kernel = fn(&mut Graph, [Tensor; 3]) -> lensing_graph::Result<Tensor>;
+/// How much a self-test does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// Whether the results are right.
+    Checks,
+    /// Also how long things take, and how the card bears a load.
+    Everything,
+}
 
-/// Ragged in its rows, and enough to give many Tensix cores work.
-const OPERAND: Shape = Shape {
-    rows: 300,
-    cols: 128,
-};
-/// What a kernel's index input gets, if it adds one. Six rows from there lie in two tiles.
-const PLACE: u32 = 29;
+/// The device can take no more work.
+pub(super) struct Stopped;
 
-const KERNELS: [(&str, Kernel); 12] = [
-    ("gather", |g, [x, ..]| {
-        g.gather_rows(x, (0..x.rows() as u32).rev().collect::<Vec<_>>())
-    }),
-    ("shuffle", |g, [x, ..]| g.transpose(x)),
-    ("map", |g, [x, y, _]| {
-        g.mul(x, y).and_then(|product| g.gelu(product))
-    }),
-    ("matmul", |g, [x, y, _]| g.linear(x, y, None)),
-    ("norm", |g, [x, weight, bias]| {
-        let weight = g.slice_rows(weight, 0, 1)?;
-        let bias = g.slice_rows(bias, 0, 1)?;
-        g.layer_norm(x, weight, bias, 1e-5)
-    }),
-    ("attention", |g, [q, k, v]| {
-        g.attention(q, k, v, AttentionOptions::heads(2))
-    }),
-    ("top_k", |g, [x, ..]| Ok(g.top_k(x, 20)?.values)),
-    ("index", |g, [x, scores, _]| {
-        let scores = g.slice_rows(scores, 0, 1)?;
-        let best = g.top_k(scores, 20)?;
-        g.take_rows(x, best.indices)
-    }),
-    ("select", |g, [x, ..]| {
-        g.gather_rows(
-            x,
-            (0..16 * x.rows() as u32)
-                .map(|row| row / 16)
-                .collect::<Vec<_>>(),
-        )
-    }),
-    ("splice", |g, [x, y, _]| {
-        let rows = g.slice_rows(y, 0, 6)?;
-        let at = g.index_input(1, PLACE as usize + 1);
-        g.put_rows(x, rows, at)
-    }),
-    ("stencil", |g, [x, ..]| {
-        let conv = Conv {
-            grid: Grid {
-                height: 15,
-                width: 20,
-            },
-            kernel: 3,
-            stride: 1,
-            padding: 1,
+/// A device under test, and who hears of it.
+pub(super) struct Session<'a> {
+    pub device: Device,
+    listener: &'a mut dyn FnMut(Finding),
+}
+
+impl Session<'_> {
+    /// Passes a finding on. After a bad one the test goes on only if the device still takes jobs.
+    pub fn note(&mut self, finding: Finding) -> Result<(), Stopped> {
+        let is_bad = finding.verdict == Verdict::Bad;
+        (self.listener)(finding);
+        let answers = |device: &Device| {
+            device
+                .allocate(64, 1)
+                .and_then(|buffer| device.read(&buffer))
+                .is_ok()
         };
-        let shape = Shape::new(x.cols(), 9);
-        let weights = Constant::new("weights", shape, operand(4)[..shape.elements()].to_vec());
-        let filtered = g.grouped_conv(x, &weights, None, conv, x.cols())?;
-        g.max_pool(filtered, conv)
-    }),
-    ("gemv", |g, [x, ..]| {
-        let rows = g.slice_rows(x, 0, 6)?;
-        let weights = g.constant(&Constant::new("weights", OPERAND, operand(4)));
-        g.linear(rows, weights, None)
-    }),
-];
-
-/// Climbs until a rung fails, and tells `note` of each. Above the doctor's checks, a rung passes if the device gives
-/// the very bits that the emulator gives with the same Tensix cores and DRAM banks.
-pub fn selftest(driver: Box<dyn Driver>, note: &mut dyn FnMut(Finding)) {
-    if let Err(failure) = climb(driver, note) {
-        note(failure);
-    }
-}
-
-fn climb(driver: Box<dyn Driver>, note: &mut dyn FnMut(Finding)) -> Result<(), Finding> {
-    let device = health::open(driver, note)?;
-    for (subject, probe) in lensing_runtime::probes::ALL {
-        let outcome = probe(&device).map_err(|error| Finding::bad(subject, error))?;
-        note(Finding::good(subject, outcome));
-    }
-    let emulator = lensing_emulator::open_as(
-        "emulator",
-        ChipLayout {
-            grid: device.grid(),
-            banks: device.dram_banks(),
-        },
-    );
-    let emulator =
-        lensing_runtime::Device::open(emulator).map_err(|error| Finding::bad("emulator", error))?;
-
-    let mut rung = |subject, precision, run: &dyn Fn(&Device) -> Result<Results>| {
-        let run = |on: &lensing_runtime::Device| {
-            run(&Device::on(on.clone(), precision)).map_err(|error| Finding::bad(subject, error))
-        };
-        let agreement = compare(&run(&device)?, &run(&emulator)?)
-            .map_err(|difference| Finding::bad(subject, difference))?;
-        note(Finding::good(subject, agreement));
-        Ok(())
-    };
-    for (subject, kernel) in KERNELS {
-        rung(subject, Precision::Exact, &|device| {
-            run_kernel(device, kernel)
-        })?;
-    }
-    rung("mini", Precision::Exact, &run_mini)?;
-    rung("mini fast", Precision::Fast, &run_mini)
-}
-
-/// Bytes with no pattern that a tile would line up with.
-fn noise(seed: u32, count: usize) -> impl Iterator<Item = u8> {
-    (0..count as u32)
-        .map(move |index| ((index + seed).wrapping_pow(2).wrapping_mul(0x9E37_79B1) >> 24) as u8)
-}
-
-fn operand(seed: u32) -> Vec<f32> {
-    noise(seed << 20, OPERAND.elements())
-        .map(|byte| f32::from(byte) / 64.0 - 2.0)
-        .collect()
-}
-
-fn graph_of(kernel: Kernel) -> Result<Graph> {
-    let mut g = Graph::new();
-    let operands = [(); 3].map(|()| g.input(OPERAND));
-    let result = kernel(&mut g, operands)?;
-    g.output("result", result);
-    Ok(g)
-}
-
-fn run_kernel(device: &Device, kernel: Kernel) -> Result<Results> {
-    let g = graph_of(kernel)?;
-    let values = [1, 2, 3].map(operand);
-    let inputs = values
-        .iter()
-        .map(|values| Input::Values(values))
-        .chain([Input::Indices(&[PLACE])]);
-    let inputs: Vec<_> = inputs.take(g.inputs().len()).collect();
-    Ok(device
-        .capture(&g, Stages::Skip)?
-        .run(&inputs, &mut |_| ())?
-        .into_iter()
-        .collect())
-}
-
-fn run_mini(device: &Device) -> Result<Results> {
-    const SIDE: usize = 64;
-    let image = Image::from_rgb(SIDE as _, SIDE as _, noise(0, 3 * SIDE * SIDE).collect())?;
-    let found = Sam3::load("mini", device)?
-        .segment_with_stages(&image, Prompt::new("car").threshold(0.0))?;
-    Ok(found.stages().to_vec())
-}
-
-/// Says how much agrees, or where the first result differs.
-fn compare(found: &Results, expected: &Results) -> Result<String, String> {
-    for ((name, found), (_, expected)) in found.iter().zip(expected) {
-        let pairs = found.values().iter().zip(expected.values()).enumerate();
-        let mut differing =
-            pairs.filter(|(_, (found, expected))| found.to_bits() != expected.to_bits());
-        if let Some((at, (value, wanted))) = differing.next() {
-            let count = 1 + differing.count();
-            let Shape { rows, cols } = found.shape();
-            return Err(format!(
-                "{name} differs from the emulator's in {count} of {rows}x{cols} values, first at ({}, {}): \
-                 {value} ({:#010x}) for {wanted} ({:#010x})",
-                at / cols,
-                at % cols,
-                value.to_bits(),
-                wanted.to_bits()
-            ));
+        if is_bad && !answers(&self.device) {
+            return self.stop("the device takes no more work; run `lensing reset`");
         }
+        Ok(())
     }
-    let values: usize = expected
-        .iter()
-        .map(|(_, result)| result.values().len())
-        .sum();
-    Ok(format!("{values} values have the emulator's bits"))
+
+    pub fn judge(
+        &mut self,
+        subject: &'static str,
+        outcome: Result<String, impl ToString>,
+    ) -> Result<(), Stopped> {
+        self.note(match outcome {
+            Ok(text) => Finding::good(subject, text),
+            Err(error) => Finding::bad(subject, error),
+        })
+    }
+
+    fn stop(&mut self, reason: &str) -> Result<(), Stopped> {
+        (self.listener)(Finding::doubtful("stopped", reason));
+        Err(Stopped)
+    }
+
+    fn check(&mut self) -> Result<(), Stopped> {
+        let [l1, dram, noc] = probes::ALL;
+        let mut has_memory = true;
+        for (subject, probe) in [l1, dram] {
+            let outcome = probe(&self.device);
+            has_memory &= outcome.is_ok();
+            self.judge(subject, outcome)?;
+        }
+        if !has_memory {
+            return self
+                .stop("a command that such memory has changed could hang the card and its host");
+        }
+        for (subject, probe) in [noc].into_iter().chain(probes::ORDERS) {
+            self.judge(subject, probe(&self.device))?;
+        }
+        self.note(doctor::vet(&self.device))?;
+        // If the plain kernels were wrong too, the comparisons below say where.
+        self.device.settle_load_macros(false);
+        kernels::compare_all(self)
+    }
+
+    fn measure(&mut self) -> Result<(), Stopped> {
+        blocks::time_all(self, "synthetic", &blocks::OF_SAM3)?;
+        soak::run(self, soak::SECONDS)
+    }
+}
+
+/// Tells `listener` of each finding as it is made. A failure ends the test only where going on is not safe.
+pub fn selftest(driver: Box<dyn Driver>, extent: Extent, listener: &mut dyn FnMut(Finding)) {
+    let device = match health::open(driver, listener) {
+        Ok(device) => device,
+        Err(failure) => return listener(failure),
+    };
+    let mut session = Session { device, listener };
+    if session.check().is_ok() && extent == Extent::Everything {
+        let _ = session.measure();
+    }
+}
+
+/// A measured figure beside the predicted one. A large error is what lensing's authors most need to hear of.
+pub(super) fn beside(
+    subject: &'static str,
+    what: &str,
+    measured: f64,
+    predicted: f64,
+    unit: &str,
+) -> Finding {
+    const USUAL_ERROR: f64 = 0.25;
+    let error = predicted / measured - 1.0;
+    let text = format!(
+        "{what}: {measured:.2} {unit}, predicted {predicted:.2} ({:+.1}%)",
+        100.0 * error
+    );
+    if error.abs() <= USUAL_ERROR {
+        Finding::good(subject, text)
+    } else {
+        Finding::doubtful(subject, text)
+    }
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
+    use lensing_chip::grid::CoreGrid;
+    use lensing_emulator::chip::Options;
+
     use super::*;
 
-    #[test]
-    fn each_rung_launches_its_kernel() {
-        let device = Device::open("emulator", Precision::Exact).unwrap();
-        for (name, kernel) in KERNELS {
-            let plan = device.inspect(&graph_of(kernel).unwrap()).unwrap();
-            assert!(
-                plan.ops.iter().any(|op| op.kernel == name),
-                "{name}: {plan:?}"
-            );
-        }
+    /// A small emulator.
+    pub fn small() -> Box<dyn Driver> {
+        let grid = CoreGrid { cols: 2, rows: 10 };
+        lensing_emulator::open_with(
+            "emulator",
+            Options {
+                grid,
+                ..Options::default()
+            },
+        )
+    }
+
+    /// What one part of the test finds.
+    pub fn findings(
+        driver: Box<dyn Driver>,
+        part: impl FnOnce(&mut Session) -> Result<(), Stopped>,
+    ) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let device = Device::open(driver).unwrap();
+        let listener = &mut |finding| findings.push(finding);
+        assert!(part(&mut Session { device, listener }).is_ok());
+        findings
     }
 }

@@ -75,7 +75,9 @@ impl Profiler {
                 )));
             }
             "auto" => match Host::default().open(None) {
-                Err(lensing_runtime::Error::NoCard) => {
+                Err(
+                    lensing_runtime::Error::NoCard | lensing_runtime::Error::NoneVisible { .. },
+                ) => {
                     return Self::open("emulator", precision, clock_mhz);
                 }
                 opened => opened.map_err(unusable)?,
@@ -92,6 +94,16 @@ impl Profiler {
         clock_mhz: Option<u32>,
     ) -> Result<Self> {
         let card = lensing_runtime::Device::open(card).map_err(unusable)?;
+        Self::measuring(card, Tensix::new, precision, clock_mhz)
+    }
+
+    /// Measures on an open card, through the backend that `backend` makes.
+    pub(crate) fn measuring(
+        card: lensing_runtime::Device,
+        backend: fn(lensing_runtime::Device, lensing_ops::Options) -> Tensix,
+        precision: Precision,
+        clock_mhz: Option<u32>,
+    ) -> Result<Self> {
         let clock_hz = clock_mhz
             .map(hertz)
             .map_or_else(|| card.clock_hz(), Ok)
@@ -102,7 +114,7 @@ impl Profiler {
         };
         let predicting = Self::predicting("emulator", layout, precision, Some(clock_hz))?;
         Ok(Self {
-            card: Some(WithHostFunctions(Tensix::new(card, precision.options()))),
+            card: Some(WithHostFunctions(backend(card, precision.options()))),
             ..predicting
         })
     }

@@ -39,7 +39,7 @@ const KERNELS: [(&str, Kernel); 2] = [
 pub fn vet(device: &Device) -> Result<Vec<String>> {
     let backend = Tensix::new(device.clone(), Options::default());
     let has_macros = device.capabilities().load_macro;
-    let mut defects = Vec::new();
+    let mut differing = Vec::new();
     for (kernel, build) in KERNELS {
         let mut g = Graph::new();
         let x = g.input(OPERAND);
@@ -58,9 +58,16 @@ pub fn vet(device: &Device) -> Result<Vec<String>> {
         if has_macros {
             let found = run(backend.capture_with(&g, Stages::Skip, true)?)?;
             if !found.is_some_and(|found| bits(&found).eq(bits(&plain))) {
-                defects.push(format!("differ from their plain twins in {kernel}"));
+                differing.push(kernel);
             }
         }
+    }
+    let mut defects = Vec::new();
+    if !differing.is_empty() {
+        defects.push(format!(
+            "differ from their plain twins in {}",
+            differing.join(" and ")
+        ));
     }
     if has_macros && !probes::delays_count_instructions(device).map_err(Error::from)? {
         defects.push("do not count their delays in instructions".to_owned());

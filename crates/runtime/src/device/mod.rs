@@ -10,6 +10,7 @@ use lensing_chip::abi::command::COMMAND_BYTES;
 use lensing_chip::abi::l1::STAMP_WORDS;
 use lensing_chip::dram_ports::DramPorts;
 use lensing_chip::grid::{CLOCK_HZ, CoreGrid};
+use lensing_chip::memory_map::THROTTLE;
 
 use crate::buffer::Dram;
 use crate::jobs::{DEFAULT_TIMEOUT, Firmware};
@@ -214,6 +215,13 @@ impl Device {
     /// What the card's firmware publishes now.
     pub fn telemetry(&self) -> Result<Telemetry> {
         Telemetry::read(&mut self.firmware().link)
+    }
+
+    /// The firmware's count of the changes of its throttle, which is on while that is odd.
+    pub fn throttle_changes(&self) -> Result<u32> {
+        self.firmware()
+            .link
+            .read_value(self.grid().node(0), THROTTLE)
     }
 
     /// The Tensix clock as the card reports it now, or else its nominal rate.

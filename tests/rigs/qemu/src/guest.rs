@@ -134,11 +134,20 @@ impl HostMemory for Ram {
     }
 }
 
-/// While `watching`, stops the card's clock in mid-replay until the next write, and tells the guest.
+/// What the guest has asked of the card's clock.
+#[derive(Default)]
+struct ClockRequests {
+    /// Stop it in the middle of the next replay.
+    watch: AtomicBool,
+    /// Start it again.
+    resume: AtomicBool,
+}
+
+/// Stops the card's clock in mid-replay and tells the guest, until that asks for more or makes another access.
 ///
 /// Only in a replay does the runtime read one word over and over, and see it change.
 fn replay_stopper<'a>(
-    watching: &'a AtomicBool,
+    requests: &'a ClockRequests,
     mut console: &'a UnixStream,
 ) -> impl FnMut(PciAccess, u64) -> bool + 'a {
     let mut last = None;
@@ -149,7 +158,8 @@ fn replay_stopper<'a>(
             Some((earlier, before)) if earlier == access => changes += u32::from(before != value),
             _ => (changes, stopped) = (0, false),
         }
-        if changes == 2 && watching.swap(false, Ordering::Relaxed) {
+        stopped &= !requests.resume.swap(false, Ordering::Relaxed);
+        if changes == 2 && requests.watch.swap(false, Ordering::Relaxed) {
             stopped = console.write_all(b"\n").is_ok();
         }
         !stopped
@@ -199,15 +209,15 @@ pub fn live(kernel: &Path, archive: &[u8], with_iommu: bool) -> Result<Life> {
         .spawn()
         .context("cannot run qemu-system-x86_64")?;
 
-    let watching = AtomicBool::new(false);
+    let requests = ClockRequests::default();
     let new_card = || {
         let mut chip = Chip::new(Options::default());
         chip.attach(ram.clone());
         chip
     };
     let steps = thread::scope(|scope| {
-        let steps = scope.spawn(|| follow(&console, &ram, &watching));
-        let served = bridge::serve(&bus, &bus, new_card, replay_stopper(&watching, &console));
+        let steps = scope.spawn(|| follow(&console, &ram, &requests));
+        let served = bridge::serve(&bus, &bus, new_card, replay_stopper(&requests, &console));
         // Without its card QEMU would carry on, and read all ones.
         if served.is_err() {
             qemu.kill()?;
@@ -226,7 +236,7 @@ pub fn live(kernel: &Path, archive: &[u8], with_iommu: bool) -> Result<Life> {
     })
 }
 
-fn follow(console: &UnixStream, ram: &Ram, watching: &AtomicBool) -> Result<Vec<GuestStep>> {
+fn follow(console: &UnixStream, ram: &Ram, requests: &ClockRequests) -> Result<Vec<GuestStep>> {
     let mut steps = Vec::new();
     let mut step = GuestStep::default();
     for line in BufReader::new(console).split(b'\n').map_while(Result::ok) {
@@ -238,7 +248,8 @@ fn follow(console: &UnixStream, ram: &Ram, watching: &AtomicBool) -> Result<Vec<
                     .root_table
                     .set(u64::from_str_radix(address.trim_start_matches("0x"), 16)?)
             }
-            ("@watch", _) => watching.store(true, Ordering::Relaxed),
+            ("@watch", _) => requests.watch.store(true, Ordering::Relaxed),
+            ("@resume", _) => requests.resume.store(true, Ordering::Relaxed),
             ("@step", name) => {
                 step = GuestStep {
                     name: name.to_owned(),

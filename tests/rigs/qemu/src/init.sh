@@ -31,6 +31,12 @@ kill_in_replay() {
     wait $!
 }
 
+# The shell would have a program in the background ignore SIGINT, so the sender goes there.
+interrupt_in_replay() {
+    { echo "@watch"; read -r _; killall -INT lensing; usleep 100000; echo "@resume"; } </dev/console &
+    $mini
+}
+
 # Each read lets some of the card's time pass. If it still has power, its replay ends with nobody listening.
 leave_alone() {
     for _ in $(seq 1000); do read -r _ <"/sys/class/tenstorrent/tenstorrent!0/tt_aiclk" || return; done
@@ -52,9 +58,11 @@ step load insmod /tenstorrent.ko power_policy="$power_policy"
 step conformance env LENSING_DEVICE=card suite --test-threads 1
 step held while_held lensing doctor
 step mini $mini
+step interrupt interrupt_in_replay
+step doctor-after-interrupt lensing doctor
 step kill kill_in_replay
 [ "$power_policy" = 0 ] && step leave-alone leave_alone
-step mini-after-kill $mini
+step after-kill $mini
 step reset lensing reset
 step doctor lensing doctor
 step remove remove_in_replay

@@ -8,20 +8,22 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use guest::{Life, output_of};
+use guest::{GuestStep, Life, output_of};
 use serde_json::Value;
 
+const INTERRUPTED: i32 = 128 + 2;
 const KILLED: i32 = 128 + 9;
 
 /// Each step of `init.sh` that every guest takes, with its exit status and words from its output.
-const EXPECTED: [(&str, i32, &str); 10] = [
+const EXPECTED: [(&str, i32, &str); 11] = [
     ("no-driver", 1, "modprobe tenstorrent"),
     ("load", 0, ""),
     ("conformance", 0, "test result: ok"),
     ("held", 1, "in use by process"),
     ("mini", 0, ""),
+    ("interrupt", INTERRUPTED, ""),
+    ("doctor-after-interrupt", 0, "load macros give the bits"),
     ("kill", KILLED, ""),
-    ("mini-after-kill", 0, ""),
     ("reset", 0, "card:0 has been reset"),
     ("doctor", 0, "1350 MHz"),
     ("remove", 1, "was reset or removed while in use"),
@@ -62,7 +64,7 @@ fn main() -> Result<()> {
             "{} accesses were translated {host}",
             life.translations
         );
-        judge(&life, &expected).context(host)?;
+        judge(&life, &expected, with_iommu).context(host)?;
         println!("Every step passed {host}.");
     }
     Ok(())
@@ -73,22 +75,39 @@ fn results(output: &[u8]) -> Result<Value> {
     Ok(serde_json::from_slice::<Value>(output)?["results"].take())
 }
 
-fn judge(life: &Life, expected: &Value) -> Result<()> {
-    for (name, status, words) in EXPECTED {
-        let step = life
-            .steps
-            .iter()
+fn judge(life: &Life, expected: &Value, powers_down: bool) -> Result<()> {
+    let step = |name: &str| {
+        let mut steps = life.steps.iter();
+        steps
             .find(|step| step.name == name)
-            .with_context(|| format!("{name} did not end"))?;
+            .with_context(|| format!("{name} did not end"))
+    };
+    for (name, status, words) in EXPECTED {
+        let step = step(name)?;
         ensure!(
             step.status == Some(status),
             "{name} ended with {:?}, not {status}",
             step.status
         );
         ensure!(step.output.contains(words), "{name} did not say {words:?}");
-        if name.starts_with("mini") {
+    }
+    ensure!(
+        !step("doctor-after-interrupt")?
+            .output
+            .contains("left a replay unfinished"),
+        "Ctrl-C did not wait for the replay"
+    );
+    for name in ["mini", "after-kill"] {
+        let GuestStep { output, status, .. } = step(name)?;
+        // A card that is powered down in mid-replay may need a reset.
+        if name == "after-kill" && powers_down && *status == Some(1) {
             ensure!(
-                results(step.output.as_bytes())? == *expected,
+                output.contains("run `lensing reset`"),
+                "{name} gave no remedy"
+            );
+        } else {
+            ensure!(
+                *status == Some(0) && results(output.as_bytes())? == *expected,
                 "{name} differs from the emulator's results"
             );
         }
