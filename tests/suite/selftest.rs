@@ -107,7 +107,7 @@ fn nothing_follows_the_loss_of_the_card() {
 fn a_sound_device_passes_everything() {
     let (complaints, last) = complaints(lensing_emulator::open_for_test(), Extent::Everything);
     assert!(
-        complaints.iter().all(|&(_, verdict)| verdict != Bad) && last == "soak",
+        complaints.iter().all(|&(_, verdict)| verdict != Bad) && last == "probe",
         "{complaints:?}"
     );
 }

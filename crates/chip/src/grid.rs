@@ -61,11 +61,6 @@ impl NocNode {
         }
     }
 
-    /// The port of `bank` to use from `noc` on a p150 with released firmware.
-    pub fn dram_for_noc(bank: u32, noc: u32) -> NocNode {
-        crate::dram_ports::DramPorts::P150.node(bank, noc)
-    }
-
     /// Where the node's router is on a chip with nothing fused off. Each NoC counts in the direction that it flows.
     pub fn router_on(self, noc: u8) -> (u8, u8) {
         let (x, y) = match self {
@@ -165,10 +160,6 @@ mod tests {
         assert_eq!(NocNode::dram(7, 2), NocNode { x: 18, y: 23 });
         for bank in 0..MAX_DRAM_BANKS {
             assert!((0..3).all(|port| NocNode::dram(bank, port).dram_bank() == Some(bank)));
-            assert_ne!(
-                NocNode::dram_for_noc(bank, 0),
-                NocNode::dram_for_noc(bank, 1)
-            );
         }
         assert_eq!(NocNode::PCIE.dram_bank(), None);
         assert_eq!(NocNode { x: 17, y: 24 }.dram_bank(), None);

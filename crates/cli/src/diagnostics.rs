@@ -83,21 +83,18 @@ pub fn selftest(arguments: &SelftestArguments) -> Result<()> {
         Extent::Everything
     };
     let mut failed = Vec::new();
-    let mut saved = Ok(());
-    diagnostics::selftest(driver, extent, &mut |finding| {
+    let table = diagnostics::selftest(driver, extent, &mut |finding| {
         show(&line(&finding));
         report += &line(&finding);
         failed.extend((finding.verdict == Verdict::Bad).then_some(finding.subject));
         // A sick card can take its host down, so each finding is saved at once.
         if !output.is_stream() {
-            saved = output.write(report.as_bytes());
+            // The last write reports a failure.
+            let _ = output.write(report.as_bytes());
         }
     });
-    if output.is_stream() {
-        output.write(report.as_bytes())
-    } else {
-        saved
-    }?;
+    report.extend(table.map(|table| format!("\n{table}")));
+    output.write(report.as_bytes())?;
     let path = arguments.report.display();
     failed.dedup();
     ensure!(

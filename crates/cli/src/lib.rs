@@ -69,7 +69,7 @@ enum Command {
     Profile(profile::Arguments),
     /// Check each card and its driver, and give a remedy for what is wrong
     Doctor(diagnostics::Arguments),
-    /// Hold a card's results against the emulator's, from a register to a whole model
+    /// Check, time and soak a card beside the emulator, and write a report
     Selftest(diagnostics::SelftestArguments),
     /// Reset a card that nobody is using
     Reset(diagnostics::Arguments),

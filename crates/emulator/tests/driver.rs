@@ -187,7 +187,7 @@ fn windows_are_checked_and_run_out() {
 fn a_mapping_follows_its_windows_aim() {
     let driver = &mut *open_for_test();
     let view = WindowView::new(driver);
-    let places = [CORE, CoreGrid::P150.node(1), NocNode::dram_for_noc(0, 0)];
+    let places = [CORE, CoreGrid::P150.node(1), NocNode::dram(0, 2)];
     for (value, node) in (1..).zip(places) {
         view.access(driver, node, ARENA_START.into(), Some(value));
     }

@@ -24,6 +24,7 @@ const BOOT_TIMEOUT: Duration = Duration::from_millis(100);
 /// Twenty times what the longest command needs.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 
+const SIGNATURE: u32 = MAILBOX + offset_of!(Mailbox, signature) as u32;
 const JOB: u32 = MAILBOX + offset_of!(Mailbox, job) as u32;
 const DOORBELL: u32 = MAILBOX + offset_of!(Mailbox, doorbell) as u32;
 const RELEASED: u32 = MAILBOX + offset_of!(Mailbox, released) as u32;
@@ -111,6 +112,15 @@ impl Firmware {
             ),
         };
         Ok(self.link.unusable(reason))
+    }
+
+    /// Halts every RISC-V core. Later jobs are refused, as after one that has not finished.
+    pub fn stop(&mut self) -> Result<()> {
+        self.jobs = self.jobs.wrapping_add(1);
+        boot::halt(&mut self.link, self.layout.grid)?;
+        // What replaces the firmware may leave anything in its mailbox.
+        self.link
+            .write_words(self.layout.grid.node(0), &[(SIGNATURE, 0)])
     }
 
     /// Runs some commands. `describe` names one by its place among them, and `on_progress` hears how many have

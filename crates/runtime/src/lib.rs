@@ -4,6 +4,7 @@
 //! Internal to lensing: nothing here is a stable interface.
 
 mod allocator;
+pub mod bare;
 mod boot;
 mod buffer;
 pub mod card;

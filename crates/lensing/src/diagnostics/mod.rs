@@ -1,6 +1,7 @@
 //! Checking and resetting a card: what `lensing doctor`, `lensing selftest` and `lensing reset` call.
 
 mod blocks;
+mod calibration;
 mod doctor;
 mod kernels;
 mod reset;

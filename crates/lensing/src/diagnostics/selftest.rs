@@ -3,7 +3,7 @@
 use lensing_runtime::health::{self, Finding, Verdict};
 use lensing_runtime::{Device, Driver, probes};
 
-use super::{blocks, doctor, kernels, soak};
+use super::{blocks, calibration, doctor, kernels, soak};
 
 /// How much a self-test does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,23 +76,31 @@ impl Session<'_> {
         self.device.settle_load_macros(false);
         kernels::compare_all(self)
     }
-
-    fn measure(&mut self) -> Result<(), Stopped> {
-        blocks::time_all(self, "synthetic", &blocks::OF_SAM3)?;
-        soak::run(self, soak::SECONDS)
-    }
 }
 
 /// Tells `listener` of each finding as it is made. A failure ends the test only where going on is not safe.
-pub fn selftest(driver: Box<dyn Driver>, extent: Extent, listener: &mut dyn FnMut(Finding)) {
-    let device = match health::open(driver, listener) {
-        Ok(device) => device,
-        Err(failure) => return listener(failure),
-    };
+///
+/// If it gets to the probes, it gives their figures as a table that `make calibrate` reads.
+pub fn selftest(
+    driver: Box<dyn Driver>,
+    extent: Extent,
+    listener: &mut dyn FnMut(Finding),
+) -> Option<String> {
+    let device = health::open(driver, listener)
+        .map_err(&mut *listener)
+        .ok()?;
     let mut session = Session { device, listener };
-    if session.check().is_ok() && extent == Extent::Everything {
-        let _ = session.measure();
+    session.check().ok()?;
+    if extent == Extent::Checks {
+        return None;
     }
+    blocks::time_all(&mut session, "synthetic", &blocks::OF_SAM3).ok()?;
+    soak::run(&mut session, soak::SECONDS).ok()?;
+    Some(calibration::run(
+        session.device,
+        lensing_probes::rows(),
+        session.listener,
+    ))
 }
 
 /// A measured figure beside the predicted one. A large error is what lensing's authors most need to hear of.

@@ -12,6 +12,7 @@ use lensing_chip::dram_ports::DramPorts;
 use lensing_chip::grid::{CLOCK_HZ, CoreGrid};
 use lensing_chip::memory_map::THROTTLE;
 
+use crate::bare::BareCores;
 use crate::buffer::Dram;
 use crate::jobs::{DEFAULT_TIMEOUT, Firmware};
 use crate::link::Link;
@@ -210,6 +211,16 @@ impl Device {
     /// The device's time since it was opened.
     pub fn now(&self) -> Duration {
         self.firmware().link.now()
+    }
+
+    /// Stops the firmware for good, and lends the cores to `work`. Clones of the device take no job afterwards.
+    pub fn into_bare<T>(self, work: impl FnOnce(BareCores) -> T) -> Result<T> {
+        let mut firmware = self.firmware();
+        firmware.stop()?;
+        Ok(work(BareCores {
+            link: &mut firmware.link,
+            board: self.0.board,
+        }))
     }
 
     /// What the card's firmware publishes now.

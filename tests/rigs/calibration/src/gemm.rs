@@ -4,9 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use lensing_probes::Conditions;
 use serde_json::Value;
-
-use crate::conditions::Conditions;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tools/ttnn.sh");
 const TILE: u32 = 32;

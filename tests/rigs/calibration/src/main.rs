@@ -2,16 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-mod chip;
-mod conditions;
-mod coprocessor;
-mod dst;
 mod gemm;
-mod l1;
-mod loops;
-mod riscv;
 mod table;
-mod traffic;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -19,29 +11,19 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use lensing_probes::{Bench, median};
 
 use gemm::Ttnn;
-use table::{Measurement, ProbeFamily};
+use table::{GRID_MATMUL, Measurement};
 
 /// The figure that the emulator gives, or none if nothing here repeats such a row.
 fn predict(row: &Measurement, ttnn: &mut Ttnn) -> Result<Option<f64>> {
-    match row.family {
-        Some(ProbeFamily::Traffic) => traffic::predict(&row.conditions),
-        Some(ProbeFamily::Coprocessor) => coprocessor::predict(&row.conditions),
-        Some(ProbeFamily::Dst) => dst::predict(&row.conditions),
-        Some(ProbeFamily::Unpacking) => l1::unpacking(&row.conditions),
-        Some(ProbeFamily::Packing) => l1::packing(&row.conditions),
-        Some(ProbeFamily::Riscv) => riscv::predict(&row.conditions),
-        Some(ProbeFamily::GridMatmul) => ttnn.utilisation(&row.conditions),
-        Some(ProbeFamily::TimedMatmul) => ttnn.time(&row.conditions),
-        Some(ProbeFamily::Subblocks) => ttnn.in_subblocks(&row.conditions),
-        None => Ok(None),
+    match row.kind.as_str() {
+        GRID_MATMUL => ttnn.utilisation(&row.conditions),
+        "gemm_other" | "gemm_dst" => ttnn.time(&row.conditions),
+        "subblock" => ttnn.in_subblocks(&row.conditions),
+        kind => lensing_probes::measure(kind, &row.conditions, &mut Bench::Emulator),
     }
-}
-
-fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    Some((values.get(values.len() / 2)? + values[(values.len() - 1) / 2]) / 2.0)
 }
 
 fn calibrate(path: &Path) -> Result<()> {

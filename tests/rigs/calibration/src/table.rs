@@ -2,59 +2,21 @@
 
 use anyhow::{Result, bail, ensure};
 use csv::StringRecord;
+use lensing_probes::Conditions;
 use serde::Deserialize;
-
-use crate::conditions::Conditions;
 
 /// A spreadsheet picks its delimiter by its locale, and `csv` cannot guess one. So each is tried in turn, and the first
 /// that yields a header is taken.
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const REQUIRED_COLUMNS: [&str; 3] = ["id", "kind", "conditions"];
-
-/// The family of probes that repeats a measurement.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ProbeFamily {
-    /// The NoCs and DRAM.
-    Traffic,
-    /// The vector unit and the packer.
-    Coprocessor,
-    /// The matrix unit beside the vector unit.
-    Dst,
-    /// The unpackers, and the packer, beside other users of L1.
-    Unpacking,
-    Packing,
-    /// Fetching instructions, and signalling through L1.
-    Riscv,
-    /// ttnn's matmul on a grid of cores, by its utilisation.
-    GridMatmul,
-    /// ttnn's matmul, by its time.
-    TimedMatmul,
-    /// ttnn's matmul on one core, in subblocks of a given shape.
-    Subblocks,
-}
-
-impl ProbeFamily {
-    fn of(kind: &str) -> Option<Self> {
-        match kind.to_lowercase().as_str() {
-            "noc" | "mcast" | "dram" | "dram_ports" => Some(Self::Traffic),
-            "sfpu" | "pack" => Some(Self::Coprocessor),
-            "dst" | "fpu" => Some(Self::Dst),
-            "unpack" => Some(Self::Unpacking),
-            "pack_more" => Some(Self::Packing),
-            "riscv" | "icache" | "handshake" => Some(Self::Riscv),
-            "subblock" => Some(Self::Subblocks),
-            "gemm" => Some(Self::GridMatmul),
-            "gemm_other" | "gemm_dst" => Some(Self::TimedMatmul),
-            _ => None,
-        }
-    }
-}
+/// The kind of the rows that give the utilisation of ttnn's matmul on a grid of cores.
+pub const GRID_MATMUL: &str = "gemm";
 
 /// One row of the table.
 pub struct Measurement {
     pub id: String,
-    /// `None` for a kind that no probe repeats.
-    pub family: Option<ProbeFamily>,
+    /// In lower case.
+    pub kind: String,
     pub conditions: Conditions,
     /// What a card gave, in the terms in which it is predicted.
     pub measured: Option<f64>,
@@ -137,9 +99,9 @@ fn measurement(
         "line {line} has more cells than the header; put quotes round a cell that holds a {:?}",
         char::from(delimiter)
     );
-    let family = ProbeFamily::of(kind);
+    let kind = kind.to_lowercase();
     let conditions = Conditions::new(cells.conditions.unwrap_or_default());
-    let measured = if family == Some(ProbeFamily::GridMatmul) {
+    let measured = if kind == GRID_MATMUL {
         // The value of such a row is the host's time, which includes the vendor's dispatch.
         conditions
             .all("utilisation # %")
@@ -150,7 +112,7 @@ fn measurement(
     };
     Ok(Some(Measurement {
         id: cells.id.unwrap_or_default().to_owned(),
-        family,
+        kind,
         conditions,
         measured,
     }))

@@ -3,6 +3,9 @@
 use std::path::Path;
 use std::process::Command;
 
+use lensing_probes::{Bench, Conditions, Unfit};
+use lensing_runtime::Device;
+
 const SILICON: &str = include_str!("../silicon.csv");
 
 /// What it prints, or its complaint.
@@ -171,4 +174,80 @@ fn a_spreadsheets_file_gives_the_same_result_or_names_its_problem() {
             calibrate("bad.csv", format!("id,kind,conditions,value\n{row}\n")).unwrap_err();
         assert!(problem.contains(complaint), "{problem}");
     }
+}
+
+/// Lends `work` an emulator that other programs and lensing's firmware have used, as `lensing selftest` does a card.
+fn on_used_card(board: &str, work: impl FnOnce(&mut Bench)) {
+    let device = Device::open(lensing_emulator::open_board(board).unwrap()).unwrap();
+    device
+        .into_bare(|cores| work(&mut Bench::Card(cores)))
+        .unwrap();
+}
+
+#[test]
+fn a_used_card_gives_what_a_fresh_one_does_in_a_report_that_is_a_table_too() {
+    let mut report = format!(
+        "  FAILED   matmul     in (relay, \"a\"), at (0, 0); so\n\n{}\n",
+        lensing_probes::HEADER
+    );
+    let light = [
+        "icache",
+        "handshake",
+        "sfpu-13",
+        "dst-",
+        "pack_more-03",
+        "noc-",
+        "mcast",
+        "dram-0",
+    ];
+    let mut count = 0.0;
+    on_used_card("emulator", |card| {
+        for row in
+            lensing_probes::rows().filter(|row| light.iter().any(|start| row.id.starts_with(start)))
+        {
+            report += &format!("{}\n", row.line(row.measure(card).unwrap(), 0.0));
+            count += 1.0;
+        }
+    });
+    let printed = calibrate("report.txt", report).unwrap();
+    assert!(
+        matches!(summary(&printed)[..], [0.0, ..=2.0, rows] if rows == count),
+        "{printed}"
+    );
+}
+
+#[test]
+fn what_could_hang_a_card_or_needs_parts_that_it_lacks_does_not_run_there() {
+    on_used_card("emulator:p100", |card| {
+        for (conditions, reason) in [
+            (
+                "linked multicast, many senders, 11 receivers; 1 x 2048 B per barrier",
+                "multicasts that meet",
+            ),
+            ("row multicast to 8; 16 KiB packets", "multicasts that meet"),
+            (
+                "multicast to a row of 13; 1 x 2048 B per barrier",
+                "no Tensix core at (15, 2)",
+            ),
+            (
+                "write (1,4) to (2,4); 16 B; issue to seen at receiver",
+                "clocks of two",
+            ),
+            (
+                "one reader core per bank; 16 KiB reads, two in flight",
+                "no DRAM bank 7",
+            ),
+            (
+                "NoC 1; 12 cores reading 2048 B pages over the banks",
+                "management firmware's port",
+            ),
+        ] {
+            let error =
+                lensing_probes::measure("noc", &Conditions::new(conditions), card).unwrap_err();
+            assert!(
+                error.is::<Unfit>() && error.to_string().contains(reason),
+                "{conditions}: {error}"
+            );
+        }
+    });
 }

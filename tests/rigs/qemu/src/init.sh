@@ -58,12 +58,11 @@ step load insmod /tenstorrent.ko power_policy="$power_policy"
 step conformance env LENSING_DEVICE=card suite --test-threads 1
 step held while_held lensing doctor
 step mini $mini
-step interrupt interrupt_in_replay
-step doctor-after-interrupt lensing doctor
 step kill kill_in_replay
 [ "$power_policy" = 0 ] && step leave-alone leave_alone
 step after-kill $mini
 step reset lensing reset
+step interrupt interrupt_in_replay
 step doctor lensing doctor
 step remove remove_in_replay
 poweroff -f

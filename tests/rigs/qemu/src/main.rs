@@ -15,16 +15,15 @@ const INTERRUPTED: i32 = 128 + 2;
 const KILLED: i32 = 128 + 9;
 
 /// Each step of `init.sh` that every guest takes, with its exit status and words from its output.
-const EXPECTED: [(&str, i32, &str); 11] = [
+const EXPECTED: [(&str, i32, &str); 10] = [
     ("no-driver", 1, "modprobe tenstorrent"),
     ("load", 0, ""),
     ("conformance", 0, "test result: ok"),
     ("held", 1, "in use by process"),
     ("mini", 0, ""),
-    ("interrupt", INTERRUPTED, ""),
-    ("doctor-after-interrupt", 0, "load macros give the bits"),
     ("kill", KILLED, ""),
     ("reset", 0, "card:0 has been reset"),
+    ("interrupt", INTERRUPTED, ""),
     ("doctor", 0, "1350 MHz"),
     ("remove", 1, "was reset or removed while in use"),
 ];
@@ -92,9 +91,7 @@ fn judge(life: &Life, expected: &Value, powers_down: bool) -> Result<()> {
         ensure!(step.output.contains(words), "{name} did not say {words:?}");
     }
     ensure!(
-        !step("doctor-after-interrupt")?
-            .output
-            .contains("left a replay unfinished"),
+        !step("doctor")?.output.contains("left a replay unfinished"),
         "Ctrl-C did not wait for the replay"
     );
     for name in ["mini", "after-kill"] {

@@ -7,6 +7,7 @@ use lensing_chip::niu::{READ, WRITE};
 
 use super::probe::{Experiment, IN_DRAM, ProbeSettings, TrafficShape};
 use crate::conditions::Conditions;
+use crate::setup::Bench;
 
 const STREAM_BYTES: u32 = 2 << 20;
 /// The pages that a stream issues before it waits for them all.
@@ -14,7 +15,7 @@ const BATCH: u32 = 32;
 const PORTS: u32 = 3;
 
 /// The GB/s of all streams together.
-pub fn predict(conditions: &Conditions) -> Result<Option<f64>> {
+pub fn measure(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>> {
     const GRID: CoreGrid = CoreGrid::P150;
     let (Some([cores]), Some(bytes)) = (conditions.whole("# tiles"), conditions.bytes("# B pages"))
     else {
@@ -68,6 +69,6 @@ pub fn predict(conditions: &Conditions) -> Result<Option<f64>> {
         jobs.push((node, [Risc::B, Risc::Nc][stream as usize % 2], settings));
     }
     Ok(Some(
-        Experiment::on(jobs)?.total_rate()? * CLOCK_HZ as f64 / 1e9,
+        Experiment::on(bench, jobs)?.total_rate() * CLOCK_HZ as f64 / 1e9,
     ))
 }

@@ -7,6 +7,7 @@
 pub struct Conditions(String);
 
 impl Conditions {
+    /// Case and spacing do not matter.
     pub fn new(text: &str) -> Self {
         Self(
             text.to_lowercase()

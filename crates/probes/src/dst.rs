@@ -7,6 +7,7 @@ use lensing_chip::isa::{
 
 use crate::conditions::Conditions;
 use crate::loops::{Loop, Loops};
+use crate::setup::Bench;
 
 const HALF_ROWS: u32 = 256;
 /// The matrix unit writes the first tile of a half. The vector unit keeps clear of it, unless it is handed that tile.
@@ -162,7 +163,7 @@ impl Work {
 }
 
 /// Cycles for each item, which is the vector unit's steps and the matrix instructions beside them.
-pub fn predict(conditions: &Conditions) -> Result<Option<f64>> {
+pub fn measure(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>> {
     let work = Work::of(conditions);
     let forms = ["T1 issues", "an item is", "independent MVMUL"];
     if !forms.iter().any(|words| conditions.says(words)) {
@@ -207,5 +208,5 @@ pub fn predict(conditions: &Conditions) -> Result<Option<f64>> {
         capacity,
         ..Loops::new(threads)
     };
-    Ok(Some(loops.slope()? / f64::from(items)))
+    Ok(Some(loops.slope(bench)? / f64::from(items)))
 }

@@ -5,9 +5,9 @@ use lensing_chip::format::Format;
 use lensing_chip::grid::NocNode;
 use lensing_chip::isa::{PACR, SEMGET, SEMPOST, SEMWAIT, UNPACR, block};
 
-use crate::chip::BareChip;
 use crate::conditions::Conditions;
 use crate::loops::{CORE, Loop, Loops};
+use crate::setup::{Bench, Setup};
 use crate::traffic::flood;
 
 const NEIGHBOUR: NocNode = NocNode { x: 2, y: 2 };
@@ -38,20 +38,25 @@ fn pack_tile() -> impl Iterator<Item = u32> {
 }
 
 /// The cycles of a tile on `thread`, while `sender` writes packets of some bytes to its L1.
-fn per_tile(loops: &Loops, thread: usize, traffic: Option<(NocNode, u32)>) -> Result<f64> {
-    let mut chip = BareChip::new();
+fn per_tile(
+    bench: &mut Bench,
+    loops: &Loops,
+    thread: usize,
+    traffic: Option<(NocNode, u32)>,
+) -> Result<f64> {
+    let mut setup = Setup::default();
     if let Some((sender, bytes)) = traffic {
-        flood(&mut chip, sender, CORE, bytes, FLOOD_CYCLES)?;
+        flood(&mut setup, sender, CORE, bytes, FLOOD_CYCLES)?;
     }
     // The other unit must not finish first.
     let mut repeats = [4 * TILES; 3];
     repeats[thread] = TILES;
-    let interval = loops.run(chip, repeats)?[thread].context("the loop is empty")?;
+    let interval = loops.run(bench, setup, repeats)?[thread].context("the loop is empty")?;
     Ok(interval.cycles() / f64::from(TILES))
 }
 
 /// Cycles for each tile, or for each pair of them.
-pub fn unpacking(conditions: &Conditions) -> Result<Option<f64>> {
+pub fn unpacking(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>> {
     /// The emulator has no fp8. This much of a bfp8 tile has as many bytes as a tile of that.
     const AS_LONG_AS_FP8: u32 = 960;
     const STREAMED_BYTES: u32 = 8192;
@@ -73,14 +78,20 @@ pub fn unpacking(conditions: &Conditions) -> Result<Option<f64>> {
         }
     }
     let bytes = conditions.bytes("# B writes").unwrap_or(STREAMED_BYTES);
-    per_tile(&loops, 0, conditions.says("NoC").then_some((CORE, bytes))).map(Some)
+    per_tile(
+        bench,
+        &loops,
+        0,
+        conditions.says("NoC").then_some((CORE, bytes)),
+    )
+    .map(Some)
 }
 
 /// Cycles for each tile, or what the other traffic adds to them.
-pub fn packing(conditions: &Conditions) -> Result<Option<f64>> {
+pub fn packing(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>> {
     const USUAL_BYTES: u32 = 4096;
     if conditions.says("SEMPOST") {
-        return hand_off().map(Some);
+        return hand_off(bench).map(Some);
     }
     if !conditions.says("tile") {
         return Ok(None);
@@ -96,15 +107,20 @@ pub fn packing(conditions: &Conditions) -> Result<Option<f64>> {
         conditions.says("NoC").then_some(CORE)
     };
     let bytes = conditions.bytes("# B writes").unwrap_or(USUAL_BYTES);
-    let mut cycles = per_tile(&beside(unpacking), 2, sender.map(|sender| (sender, bytes)))?;
+    let mut cycles = per_tile(
+        bench,
+        &beside(unpacking),
+        2,
+        sender.map(|sender| (sender, bytes)),
+    )?;
     if conditions.says("added to the time") {
-        cycles -= per_tile(&beside(Loop::default()), 2, None)?;
+        cycles -= per_tile(bench, &beside(Loop::default()), 2, None)?;
     }
     Ok(Some(cycles))
 }
 
 /// From T1's post until T2, which was waiting for it, has packed a tile.
-fn hand_off() -> Result<f64> {
+fn hand_off(bench: &mut Bench) -> Result<f64> {
     const WHILE_ZERO: u32 = 1;
     const LATER: u32 = 500;
     let wait = SEMWAIT {
@@ -119,7 +135,7 @@ fn hand_off() -> Result<f64> {
         warms_up: true,
         ..Loops::new([Loop::default(), posting, packing])
     };
-    let [_, posted, packed] = loops.run(BareChip::new(), [1; 3])?;
+    let [_, posted, packed] = loops.run(bench, Setup::default(), [1; 3])?;
     let (posted, packed) = posted.zip(packed).context("a loop is empty")?;
     Ok(packed.end.wrapping_sub(posted.start).into())
 }

@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 use lensing_chip::memory_map::Risc;
 use lensing_kernels_riscv::{BUILT, SOURCES};
 
-/// `probes/NAME.c` becomes `NAME/RISC.bin`.
+/// `c/NAME.c` becomes `NAME/RISC.bin`.
 const PROBES: &[(&str, Risc)] = &[
+    ("clear", Risc::T0),
+    ("clear", Risc::T1),
+    ("clear", Risc::T2),
     ("noc", Risc::B),
     ("noc", Risc::Nc),
     ("tensix", Risc::T0),
@@ -21,10 +24,10 @@ const PROBES: &[(&str, Risc)] = &[
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=probes");
+    println!("cargo::rerun-if-changed=c");
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo sets OUT_DIR")?);
     for &(name, risc) in PROBES {
-        let source = Path::new("probes").join(name).with_extension("c");
+        let source = Path::new("c").join(name).with_extension("c");
         lensing_toolchain::build_custom(
             risc,
             &source,

@@ -9,6 +9,7 @@ use lensing_chip::niu::{CONTROL_INCLUDE_SENDER, MAX_BYTES, MULTICAST, READ, WRIT
 
 use crate::conditions::Conditions;
 use crate::median;
+use crate::setup::Bench;
 pub use probe::flood;
 use probe::{Experiment, IN_DRAM, MAX_REQUESTS, ProbeSettings, SAMPLES, TrafficShape, noc};
 
@@ -31,7 +32,7 @@ fn node(x: f64, y: f64) -> NocNode {
 }
 
 /// The figure of a row, or none if its conditions are not of a known form.
-pub fn predict(conditions: &Conditions) -> Result<Option<f64>> {
+pub fn measure(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>> {
     let forms = [
         batch,
         latency,
@@ -39,10 +40,10 @@ pub fn predict(conditions: &Conditions) -> Result<Option<f64>> {
         readers_of_banks,
         pages_over_banks,
         flows,
-        ports::predict,
+        ports::measure,
     ];
     for form in forms {
-        if let Some(figure) = form(conditions)? {
+        if let Some(figure) = form(conditions, bench)? {
             return Ok(Some(figure));
         }
     }
@@ -50,7 +51,7 @@ pub fn predict(conditions: &Conditions) -> Result<Option<f64>> {
 }
 
 /// The tests behind tt-metal's NoC estimator. With several senders it gives their median.
-fn batch(conditions: &Conditions) -> Result<Option<f64>> {
+fn batch(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>> {
     let (Some([count]), Some(bytes)) = (
         conditions.whole("# x "),
         conditions.bytes("x # B per barrier"),
@@ -119,7 +120,7 @@ fn batch(conditions: &Conditions) -> Result<Option<f64>> {
     } else if conditions.says("sharded DRAM") {
         vec![(
             own,
-            settings(control, NocNode::dram_for_noc(0, noc(conditions))),
+            settings(control, bench.dram_ports().node(0, noc(conditions))),
         )]
     } else if conditions.says("shared row or column") {
         vec![(
@@ -129,11 +130,11 @@ fn batch(conditions: &Conditions) -> Result<Option<f64>> {
     } else {
         return Ok(None);
     };
-    Ok(median(Experiment::new(jobs)?.cycles()?))
+    Ok(median(Experiment::new(bench, jobs)?.cycles()))
 }
 
 /// blackhole-py's single writes.
-fn latency(conditions: &Conditions) -> Result<Option<f64>> {
+fn latency(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>> {
     let (Some([x, y, to_x, to_y]), Some(bytes)) = (
         conditions.all("write ( # , # ) to ( # , # )").next(),
         conditions.bytes("; # B"),
@@ -144,25 +145,28 @@ fn latency(conditions: &Conditions) -> Result<Option<f64>> {
     let settings = |shape| ProbeSettings::new(shape, conditions, WRITE, to, SAMPLES, bytes);
     if conditions.says("issue to ack") {
         return Ok(median(
-            Experiment::new(vec![(from, settings(TrafficShape::RoundTrip))])?.samples(0)?,
+            Experiment::new(bench, vec![(from, settings(TrafficShape::RoundTrip))])?.samples(0),
         ));
     }
     ensure!(from != to, "the sender is its own receiver");
-    let mut run = Experiment::new(vec![
-        (from, settings(TrafficShape::Announce)),
-        (to, settings(TrafficShape::Listen)),
-    ])?;
+    let run = Experiment::new(
+        bench,
+        vec![
+            (from, settings(TrafficShape::Announce)),
+            (to, settings(TrafficShape::Listen)),
+        ],
+    )?;
     Ok(median(
-        run.samples(1)?
+        run.samples(1)
             .into_iter()
-            .zip(run.samples(0)?)
+            .zip(run.samples(0))
             .map(|(seen, issued)| seen - issued)
             .collect(),
     ))
 }
 
 /// blackhole-py's multicasts from the first Tensix core of a row, in bytes a cycle.
-fn multicast_rate(conditions: &Conditions) -> Result<Option<f64>> {
+fn multicast_rate(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>> {
     let (Some([receivers @ (1..)]), Some(bytes)) = (
         conditions.whole("row multicast to #"),
         conditions.bytes("# B packets"),
@@ -187,12 +191,13 @@ fn multicast_rate(conditions: &Conditions) -> Result<Option<f64>> {
         bytes,
     )
     .to_line(&line);
-    let cycles = Experiment::new(vec![(sender, ProbeSettings { group, ..settings })])?.cycles()?[0];
+    let cycles =
+        Experiment::new(bench, vec![(sender, ProbeSettings { group, ..settings })])?.cycles()[0];
     Ok(Some(f64::from(settings.count * bytes) / cycles))
 }
 
 /// tt-metal's `bh_dram_read`, in GB/s. Its readers are the first Tensix cores of the first row, unless they are placed.
-fn readers_of_banks(conditions: &Conditions) -> Result<Option<f64>> {
+fn readers_of_banks(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>> {
     /// A tile of bf16. The size of a block is not published: this takes the packet that replaced it.
     const TILE_BYTES: u32 = 2048;
     let (bytes, group, in_flight) = match conditions.bytes("# B reads") {
@@ -217,8 +222,9 @@ fn readers_of_banks(conditions: &Conditions) -> Result<Option<f64>> {
             (bytes, 1, count)
         }
     };
+    let ports = bench.dram_ports();
     let reader = |bank| {
-        let port = NocNode::dram_for_noc(bank, noc(conditions));
+        let port = ports.node(bank, noc(conditions));
         let (x, y) = port.router_on(0);
         let node = if conditions.says("beside") {
             NocNode { x: x + 1, y }
@@ -246,13 +252,16 @@ fn readers_of_banks(conditions: &Conditions) -> Result<Option<f64>> {
             },
         ))
     };
-    let rate =
-        Experiment::new((0..MAX_DRAM_BANKS).map(reader).collect::<Result<_>>()?)?.total_rate()?;
+    let rate = Experiment::new(
+        bench,
+        (0..MAX_DRAM_BANKS).map(reader).collect::<Result<_>>()?,
+    )?
+    .total_rate();
     Ok(Some(rate * CLOCK_HZ as f64 / 1e9))
 }
 
 /// blackhole-py's many cores on all banks: in bytes a cycle, or the cycles of one core.
-fn pages_over_banks(conditions: &Conditions) -> Result<Option<f64>> {
+fn pages_over_banks(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>> {
     /// The measured program's cores fill rows of this length.
     const COLS: u32 = 11;
     let (Some([cores]), Some(bytes)) = (
@@ -301,16 +310,16 @@ fn pages_over_banks(conditions: &Conditions) -> Result<Option<f64>> {
             },
         ))
     };
-    let mut run = Experiment::new((0..cores).map(job).collect::<Result<_>>()?)?;
+    let run = Experiment::new(bench, (0..cores).map(job).collect::<Result<_>>()?)?;
     if conditions.says("fastest core") {
-        Ok(run.cycles()?.into_iter().reduce(f64::min))
+        Ok(run.cycles().into_iter().reduce(f64::min))
     } else {
-        run.total_rate().map(Some)
+        Ok(Some(run.total_rate()))
     }
 }
 
 /// blackhole-py's streams that meet on a link: the bytes a cycle of the first, while all are running.
-fn flows(conditions: &Conditions) -> Result<Option<f64>> {
+fn flows(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>> {
     const DURATION: u32 = 1_000_000;
     let job = |[bytes, x, y, to_x, to_y]: [f64; 5]| {
         let settings = ProbeSettings::new(
@@ -336,6 +345,6 @@ fn flows(conditions: &Conditions) -> Result<Option<f64>> {
     if jobs.is_empty() {
         return Ok(None);
     }
-    let mut run = Experiment::new(jobs)?;
-    Ok(Some(run.streamed_bytes(0)? / run.cycles()?[0]))
+    let run = Experiment::new(bench, jobs)?;
+    Ok(Some(run.streamed_bytes(0) / run.cycles()[0]))
 }

@@ -1,4 +1,4 @@
-//! Loops for T0, T1 and T2 that are assembled here and timed by `probes/loops.c`.
+//! Loops for T0, T1 and T2 that are assembled here and timed by `c/loops.c`.
 //!
 //! The measured programs had their instructions written out, at a length that a row may change.
 
@@ -8,11 +8,11 @@ use lensing_chip::grid::NocNode;
 use lensing_chip::isa::{DMANOP, STALLWAIT, block, until};
 use lensing_chip::memory_map::Risc;
 
-use crate::chip::{BareChip, probe};
+use crate::setup::{Bench, Setup, probe};
 
 pub const CORE: NocNode = NocNode { x: 1, y: 2 };
 const PROBES: [(Risc, &[u8]); 3] = [probe!(loops, T0), probe!(loops, T1), probe!(loops, T2)];
-/// Where `probes/loops.c` finds each loop.
+/// Where `c/loops.c` finds each loop.
 const BODIES: u32 = 0x3_0000;
 const BODY_BYTES: u32 = 0x4000;
 /// The most instructions in a loop, which leaves room for its end.
@@ -147,15 +147,20 @@ impl Loops {
         }
     }
 
-    /// Runs each loop `repeats` times, beside whatever else `chip` has been given. An empty loop has no interval.
-    pub fn run(&self, mut chip: BareChip, repeats: [u32; 3]) -> Result<[Option<Interval>; 3]> {
+    /// Runs each loop `repeats` times, beside whatever else `setup` has been given. An empty loop has no interval.
+    pub fn run(
+        &self,
+        bench: &mut Bench,
+        mut setup: Setup,
+        repeats: [u32; 3],
+    ) -> Result<[Option<Interval>; 3]> {
         for (index, thread) in self.threads.iter().enumerate() {
             ensure!(
                 thread.body.len() <= MAX_BODY as usize,
                 "a loop can have at most {MAX_BODY} instructions"
             );
             let address = BODIES + index as u32 * BODY_BYTES;
-            chip.write(CORE, address, bytemuck::cast_slice(&thread.assemble()))?;
+            setup.write(CORE, address, bytemuck::cast_slice(&thread.assemble()));
             let settings = [
                 if thread.body.is_empty() {
                     0
@@ -170,15 +175,15 @@ impl Loops {
                 self.accumulates.into(),
                 self.capacity,
             ];
-            chip.load(CORE, PROBES[index], bytemuck::bytes_of(&settings))?;
+            setup.load(CORE, PROBES[index], bytemuck::bytes_of(&settings));
         }
-        chip.run()?;
+        let results = setup.run(bench)?;
         let mut intervals = [None; 3];
         for (index, (risc, _)) in PROBES.into_iter().enumerate() {
             if !self.threads[index].body.is_empty() {
                 intervals[index] = Some(Interval {
-                    start: chip.result(CORE, risc, 0)?,
-                    end: chip.result(CORE, risc, 1)?,
+                    start: results.of(CORE, risc)[0],
+                    end: results.of(CORE, risc)[1],
                 });
             }
         }
@@ -186,8 +191,8 @@ impl Loops {
     }
 
     /// The cycles from the first start to the last end, with no other traffic.
-    pub fn total(&self, repeats: u32) -> Result<f64> {
-        let intervals = self.run(BareChip::new(), [repeats; 3])?;
+    pub fn total(&self, bench: &mut Bench, repeats: u32) -> Result<f64> {
+        let intervals = self.run(bench, Setup::default(), [repeats; 3])?;
         let ran: Vec<_> = intervals.into_iter().flatten().collect();
         let spans = ran.iter().flat_map(|first| {
             ran.iter()
@@ -197,8 +202,8 @@ impl Loops {
     }
 
     /// What one more pass adds to [`Self::total`].
-    pub fn slope(&self) -> Result<f64> {
+    pub fn slope(&self, bench: &mut Bench) -> Result<f64> {
         const REPEATS: u32 = 32;
-        Ok((self.total(2 * REPEATS)? - self.total(REPEATS)?) / f64::from(REPEATS))
+        Ok((self.total(bench, 2 * REPEATS)? - self.total(bench, REPEATS)?) / f64::from(REPEATS))
     }
 }

@@ -1,12 +1,14 @@
-//! Running `probes/noc.c` on some Tensix cores, and reading what it reports.
+//! Running `c/noc.c` on some Tensix cores, and reading what it reports.
 
 use anyhow::{Result, ensure};
 use lensing_chip::grid::{MAX_DRAM_BANKS, NocNode};
 use lensing_chip::memory_map::Risc;
-use lensing_chip::niu::{CONTROL_ACKED, MAX_BYTES, MULTICAST_START_SHIFT, WRITE};
+use lensing_chip::niu::{
+    CONTROL_ACKED, CONTROL_MULTICAST, MAX_BYTES, MULTICAST_START_SHIFT, WRITE,
+};
 
-use crate::chip::{BareChip, probe};
 use crate::conditions::Conditions;
+use crate::setup::{Bench, Results, Setup, probe};
 
 const PROBES: [(Risc, &[u8]); 2] = [probe!(noc, B), probe!(noc, Nc)];
 const IN_L1: u32 = 0x8_0000;
@@ -15,7 +17,7 @@ pub const IN_DRAM: u32 = 0x4000_0000;
 pub const SAMPLES: u32 = 32;
 pub const MAX_REQUESTS: u32 = 1 << 16;
 
-/// `shape_t` of `probes/noc.c`.
+/// `shape_t` of `c/noc.c`.
 #[derive(Clone, Copy)]
 pub enum TrafficShape {
     Batch,
@@ -36,7 +38,7 @@ enum Reported {
     Samples,
 }
 
-/// `settings_t` of `probes/noc.c`.
+/// `settings_t` of `c/noc.c`.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct ProbeSettings {
@@ -87,7 +89,7 @@ impl ProbeSettings {
         }
     }
 
-    fn load(&self, chip: &mut BareChip, node: NocNode, risc: Risc) -> Result<()> {
+    fn load(&self, setup: &mut Setup, node: NocNode, risc: Risc) -> Result<()> {
         let Self { count, bytes, .. } = *self;
         ensure!(
             (1..=MAX_REQUESTS).contains(&count),
@@ -97,7 +99,26 @@ impl ProbeSettings {
             (4..=MAX_BYTES).contains(&bytes),
             "{bytes} bytes are not between 4 and {MAX_BYTES}"
         );
-        chip.load(node, PROBES[risc as usize], bytemuck::bytes_of(self))
+        setup.load(node, PROBES[risc as usize], bytemuck::bytes_of(self));
+        for nodes in self.nodes {
+            setup.reach(NocNode::from_bits(nodes), self.noc);
+            if self.is_multicast() {
+                setup.reach(NocNode::from_bits(nodes >> MULTICAST_START_SHIFT), self.noc);
+            }
+        }
+        if self.shape == TrafficShape::Listen as u32 {
+            setup.keep_off_cards("the clocks of two Tensix cores differ by more than it measures");
+        }
+        Ok(())
+    }
+
+    fn is_multicast(&self) -> bool {
+        self.control & CONTROL_MULTICAST != 0
+    }
+
+    /// Whether all of its packets share one reservation of their path.
+    fn is_one_transaction(&self) -> bool {
+        self.shape == TrafficShape::Batch as u32 && (self.group != 0 || self.count == 1)
     }
 
     /// These settings as a multicast to a row or a column of Tensix cores, in the order of their coordinates.
@@ -121,9 +142,9 @@ pub fn noc(conditions: &Conditions) -> u32 {
     conditions.says("NoC 1").into()
 }
 
-/// Has `sender` write posted packets to `receiver`'s L1 for at least `cycles`, once `chip` runs.
+/// Has `sender` write posted packets to `receiver`'s L1 for at least `cycles`, once `setup` runs.
 pub fn flood(
-    chip: &mut BareChip,
+    setup: &mut Setup,
     sender: NocNode,
     receiver: NocNode,
     bytes: u32,
@@ -143,64 +164,65 @@ pub fn flood(
         count,
         bytes,
     )
-    .load(chip, sender, Risc::B)
+    .load(setup, sender, Risc::B)
 }
 
 /// A finished run of the probe on some RISC-V cores.
 pub struct Experiment {
-    chip: BareChip,
+    results: Results,
     jobs: Vec<(NocNode, Risc, ProbeSettings)>,
 }
 
 impl Experiment {
     /// Runs each job on B.
-    pub fn new(jobs: Vec<(NocNode, ProbeSettings)>) -> Result<Self> {
-        Self::on(
-            jobs.into_iter()
-                .map(|(node, settings)| (node, Risc::B, settings))
-                .collect(),
-        )
+    pub fn new(bench: &mut Bench, jobs: Vec<(NocNode, ProbeSettings)>) -> Result<Self> {
+        let on_b = |(node, settings)| (node, Risc::B, settings);
+        Self::on(bench, jobs.into_iter().map(on_b).collect())
     }
 
-    pub fn on(jobs: Vec<(NocNode, Risc, ProbeSettings)>) -> Result<Self> {
-        let mut chip = BareChip::new();
+    pub fn on(bench: &mut Bench, jobs: Vec<(NocNode, Risc, ProbeSettings)>) -> Result<Self> {
+        let mut setup = Setup::default();
         ensure!(!jobs.is_empty(), "no Tensix core takes part");
         for &(node, risc, settings) in &jobs {
-            settings.load(&mut chip, node, risc)?;
+            settings.load(&mut setup, node, risc)?;
+            if settings.is_multicast() && (jobs.len() > 1 || !settings.is_one_transaction()) {
+                setup.keep_off_cards("multicasts that meet can hang a card");
+            }
         }
-        chip.run()?;
-        Ok(Self { chip, jobs })
+        Ok(Self {
+            results: setup.run(bench)?,
+            jobs,
+        })
     }
 
-    fn result(&mut self, job: usize, index: u32) -> Result<f64> {
+    fn words(&self, job: usize) -> &[u32] {
         let (node, risc, _) = self.jobs[job];
-        Ok(self.chip.result(node, risc, index)?.into())
+        self.results.of(node, risc)
     }
 
-    pub fn cycles(&mut self) -> Result<Vec<f64>> {
-        let jobs = 0..self.jobs.len();
-        let cycles = |job| {
-            Ok(self.result(job, Reported::End as u32)?
-                - self.result(job, Reported::Start as u32)?)
+    pub fn cycles(&self) -> Vec<f64> {
+        let cycles = |words: &[u32]| {
+            words[Reported::End as usize].wrapping_sub(words[Reported::Start as usize])
         };
-        jobs.map(cycles).collect()
-    }
-
-    pub fn samples(&mut self, job: usize) -> Result<Vec<f64>> {
-        (0..SAMPLES)
-            .map(|sample| self.result(job, Reported::Samples as u32 + sample))
+        (0..self.jobs.len())
+            .map(|job| cycles(self.words(job)).into())
             .collect()
     }
 
-    pub fn streamed_bytes(&mut self, job: usize) -> Result<f64> {
-        Ok(self.result(job, Reported::Requests as u32)? * f64::from(self.jobs[job].2.bytes))
+    pub fn samples(&self, job: usize) -> Vec<f64> {
+        let samples = &self.words(job)[Reported::Samples as usize..][..SAMPLES as usize];
+        samples.iter().map(|&sample| sample.into()).collect()
+    }
+
+    pub fn streamed_bytes(&self, job: usize) -> f64 {
+        f64::from(self.words(job)[Reported::Requests as usize]) * f64::from(self.jobs[job].2.bytes)
     }
 
     /// The bytes a cycle of all streams together, until the last stream has ended.
-    pub fn total_rate(&mut self) -> Result<f64> {
-        let bytes = (0..self.jobs.len())
+    pub fn total_rate(&self) -> f64 {
+        let bytes: f64 = (0..self.jobs.len())
             .map(|job| self.streamed_bytes(job))
-            .sum::<Result<f64>>()?;
-        Ok(bytes / self.cycles()?.into_iter().fold(0.0, f64::max))
+            .sum();
+        bytes / self.cycles().into_iter().fold(0.0, f64::max)
     }
 }

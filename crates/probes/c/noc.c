@@ -1,5 +1,6 @@
 // NoC traffic in the shapes that others have measured. Short transfers time the code that issues them as much as the
-// NoC, so each shape writes the same registers in its timed part as the measured program did.
+// NoC, so each shape writes the same registers in its timed part as the measured program did. The NoC's
+// counters go on from one program to the next.
 #include "probe.h"
 
 // As in src/traffic/probe.rs.
@@ -69,7 +70,9 @@ INLINE void stock_read(uint32_t niu, uint32_t node, uint32_t remote, uint32_t by
 
 INLINE void batch(const settings_t s, uint32_t niu) {
     const uint32_t but_last = s.control | (s.group ? NIU_CONTROL_LINKED : 0);
-    ISSUED[0] = ISSUED[1] = BANK_OFFSET = 0;
+    ISSUED[0] = NIU(READ_REPLIES);
+    ISSUED[1] = NIU(WRITE_ACKS);
+    BANK_OFFSET = 0;
     BANK_NODE = s.nodes[0];
     RESULT(START) = stamp();
     if (s.control & NIU_CONTROL_WRITE) {
@@ -90,13 +93,14 @@ INLINE void batch(const settings_t s, uint32_t niu) {
 // Sends numbered packets from a prepared initiator, and notes when each was issued.
 static void announce(const settings_t s, uint32_t niu) {
     set_write(niu, s.control, s.nodes[0], s.remote, s.bytes);
-    for (uint32_t sample = 0; sample < s.count; sample++) {
+    for (uint32_t sample = 0, acks = NIU(WRITE_ACKS); sample < s.count; sample++) {
         WORD(LOCAL + s.bytes - 4) = sample + 1;
-        sleep_until((sample + 1) * SAMPLE_INTERVAL);
+        acks += s.replies;
+        sleep_until(WORD(START_TIME) + (sample + 1) * SAMPLE_INTERVAL);
         uint32_t issued = now();
         NIU(GO) = 1;
         RESULT(SAMPLES + sample) = issued;
-        while (NIU(WRITE_ACKS) != (sample + 1) * s.replies) {}
+        while (NIU(WRITE_ACKS) != acks) {}
     }
 }
 
@@ -109,21 +113,23 @@ static void listen(const settings_t s) {
 
 // From before the source is stored and the initiator set up, until the acknowledgement.
 static void round_trip(const settings_t s, uint32_t niu) {
-    for (uint32_t sample = 0; sample < s.count; sample++) {
+    for (uint32_t sample = 0, acks = NIU(WRITE_ACKS); sample < s.count; sample++) {
+        acks += s.replies;
         uint32_t start = stamp();
         WORD(LOCAL + s.bytes - 4) = sample;
         __asm__ volatile("fence" ::: "memory");
         set_write(niu, s.control, s.nodes[0], s.remote, s.bytes);
         NIU(GO) = 1;
-        while (NIU(WRITE_ACKS) != (sample + 1) * s.replies) {}
+        while (NIU(WRITE_ACKS) != acks) {}
         RESULT(SAMPLES + sample) = stamp() - start;
     }
 }
 
 // Linked groups, each of which has left before the next is prepared.
 static void groups(const settings_t s, uint32_t niu) {
+    const uint32_t first = NIU(WRITES_SENT);
     RESULT(START) = now();
-    for (uint32_t sent = 0; sent < s.count;) {
+    for (uint32_t sent = first; sent != first + s.count;) {
         for (uint32_t slot = 0; slot < s.group; slot++) WORD(LOCAL + slot * s.bytes) = sent;
         __asm__ volatile("fence" ::: "memory");
         stamp();
@@ -144,9 +150,10 @@ static void stream(const settings_t s, uint32_t niu) {
     const uint32_t step = s.remote < L1_BYTES ? 0 : s.bytes, turn = s.nodes[0] == s.nodes[1] ? 1 : 8;
     WORD(niu + (writes ? NIU_TARGET_LOW : NIU_RETURN_LOW)) = LOCAL;
     NIU(LENGTH) = s.bytes;
-    sleep_until(TOGETHER);
+    const uint32_t start = WORD(START_TIME) + TOGETHER, earlier = WORD(replies);
+    sleep_until(start);
     uint32_t issued = 0, awaited = s.group, last = RESULT(START) = now();
-    for (uint32_t remote = s.remote; issued < s.count && last - TOGETHER < s.duration;) {
+    for (uint32_t remote = s.remote; issued < s.count && last - start < s.duration;) {
         claim(niu);
         WORD(far) = remote;
         WORD(far + NIU_TARGET_NODE) = s.nodes[issued % 8];
@@ -156,11 +163,11 @@ static void stream(const settings_t s, uint32_t niu) {
         NIU(GO) = 1;
         if ((++issued & (turn - 1)) == 0) remote += step;
         if (issued == awaited + s.ahead) {
-            while (WORD(replies) < awaited) {}
+            while (WORD(replies) - earlier < awaited) {}
             awaited += s.group;
         }
     }
-    while (WORD(replies) != issued) {}
+    while (WORD(replies) != earlier + issued) {}
     RESULT(END) = now();
     RESULT(REQUESTS) = issued;
 }
@@ -172,7 +179,7 @@ static void pages(const settings_t s, uint32_t unit, uint32_t niu) {
     WORD(niu + (writes ? NIU_TARGET_LOW : NIU_RETURN_LOW)) = LOCAL;
     NIU(LENGTH) = s.bytes;
     NIU(PACKET_TAG) = transaction << NIU_TAG_TRANSACTION_SHIFT;
-    sleep_until(TOGETHER);
+    sleep_until(WORD(START_TIME) + TOGETHER);
     RESULT(START) = now();
     for (uint32_t page = 0; page < s.count;) {
         for (uint32_t left = s.group; left && page < s.count; left--, page++) {
@@ -203,6 +210,7 @@ static __attribute__((used)) void run(void) {
     const settings_t s = *(const volatile settings_t *)SETTINGS;
     const uint32_t unit = NIU_BASE + s.noc * NIU_NOC_STRIDE, niu = unit + RISC_INDEX * NIU_INITIATOR_STRIDE;
     NIU(TARGET_NODE) = NIU(RETURN_NODE) = WORD(unit + NIU_OWN_NODE);
+    NIU(PACKET_TAG) = NIU(MULTICAST_EXCLUDE) = 0;
     NIU(CONTROL) = s.control;
     switch ((shape_t)s.shape) {
     case BATCH: return s.noc ? batch(s, NIU_BASE + NIU_NOC_STRIDE) : batch(s, NIU_BASE);
