@@ -210,8 +210,9 @@ fn a_used_card_gives_what_a_fresh_one_does_in_a_report_that_is_a_table_too() {
         }
     });
     let printed = calibrate("report.txt", report).unwrap();
+    // One more turn of a polling loop is nearly 4% of the shortest row.
     assert!(
-        matches!(summary(&printed)[..], [0.0, ..=2.0, rows] if rows == count),
+        matches!(summary(&printed)[..], [0.0, ..=4.0, rows] if rows == count),
         "{printed}"
     );
 }
