@@ -20,6 +20,8 @@ use lensing_qemu::{bridge, iommu};
 /// Little enough for the guest's addresses to be the offsets in its file.
 const RAM: &str = "1G";
 const SLOT: u8 = 3;
+/// The last step of `init.sh`.
+const LAST_STEP: &str = "remove";
 
 /// What a step of `init.sh` printed, and how it ended.
 #[derive(Default)]
@@ -224,11 +226,15 @@ pub fn live(kernel: &Path, archive: &[u8], with_iommu: bool) -> Result<Life> {
         }
         let status = qemu.wait()?;
         served.context("the emulated card stopped")?;
+        let steps = steps
+            .join()
+            .expect("following the console does not panic")?;
+        // QEMU can crash as it shuts down, when the guest has said all that it had to.
         ensure!(
-            status.success(),
+            status.success() || steps.last().is_some_and(|step| step.name == LAST_STEP),
             "QEMU failed ({status}); its release 7.2 is known to work"
         );
-        steps.join().expect("following the console does not panic")
+        Ok(steps)
     })?;
     Ok(Life {
         steps,
