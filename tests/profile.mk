@@ -7,3 +7,4 @@ CLOCKS ?= 1350 1100
 # of ViT-B and SAM 2.1 tiny.
 bench-profile: build python
 	python3 tests/tools/bench_profile.py $(LENSING) $(CLOCKS)
+	for mhz in $(CLOCKS); do cargo run --quiet $(CARGO_FLAGS) -p lensing-tests --example sam_vit_b -- $$mhz | tail -n 2; done

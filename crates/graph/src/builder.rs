@@ -296,6 +296,7 @@ let kind = if causal { "causal windows" } else { "windows" };
         }
         let scale = scale.unwrap_or(((q.cols() / heads) as f32).sqrt().recip());
         let op = Op::Attention(Attention {
+            padding: 0,
             heads,
             kv_heads,
             windows,

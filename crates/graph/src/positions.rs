@@ -91,13 +91,21 @@ impl Graph {
             },
         )?;
         let heads = q.cols() / head_size;
-        let each_head = self.reshape(q, Shape::new(q.rows() * heads, head_size))?;
+        // Head after head, so that a tile of the result draws on a few neighbouring tiles.
+        let dims = [q.rows(), heads, head_size];
+        let each_head = self.permute(
+            q,
+            &dims,
+            &[1, 0, 2],
+            Shape::new(heads * q.rows(), head_size),
+        )?;
         let mut along = |table: Tensor, length: usize, place: &dyn Fn(usize) -> usize| {
             let every_distance = self.linear(each_head, table, None)?;
             let element = |at: usize| {
-                let row = at / length;
-                let key = at % length;
-                (row * table.rows() + place(row / heads % grid.cells()) + length - 1 - key) as u32
+                let token = at / length / heads;
+                let row = at / length % heads * q.rows() + token;
+                let distance = place(token % grid.cells()) + length - 1 - at % length;
+                (row * table.rows() + distance) as u32
             };
             let shape = Shape::new(q.rows(), heads * length);
             self.gather_elements(

@@ -19,6 +19,8 @@ pub struct Options {
     pub guarded: bool,
     /// For tests: every tensor goes to DRAM, as if L1 were full.
     pub spilled: bool,
+    /// For tests and predictions: if not zero, attention redoes one query tile in this many, as if it had overflowed.
+    pub redo_period: u32,
 }
 
 /// The card that a graph is compiled for, and how.

@@ -33,6 +33,9 @@ pub struct Arguments {
     /// Predict by running every launch, even one that repeats an earlier launch's work; several times slower
     #[arg(long)]
     every_launch: bool,
+    /// Have attention redo one query tile in this many, as it does where logits outgrow their sample [default: none]
+    #[arg(long, value_name = "TILES", value_parser = clap::value_parser!(u32).range(1..))]
+    redo_every: Option<u32>,
     /// Give an op and its repeats in other layers one line
     #[arg(long, conflicts_with = "json")]
     summary: bool,
@@ -195,6 +198,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .map(|path| Output::new(path, &[model]))
         .transpose()?;
     let mut profiler = setting.profiler(*clock)?;
+    profiler.redo_every(arguments.redo_every.unwrap_or(0));
     if arguments.every_launch {
         profiler.every_launch();
     }

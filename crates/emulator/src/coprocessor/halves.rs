@@ -6,6 +6,7 @@
 use super::registers::dst_half;
 use super::{Coprocessor, UnitPipeline};
 use crate::agenda::Agenda;
+use crate::fault::{Result, require};
 
 #[derive(Clone, Copy, Default)]
 pub struct HalfLock {
@@ -33,6 +34,17 @@ impl Coprocessor {
         }
         thread.time = thread.time.max(lock.until);
         !agenda.is_another_thread_behind(index, thread.time)
+    }
+
+    /// Faults if the vector unit has lost the half of `row`. A macro's store does not wait for it, and can undo another
+    /// unit's write.
+    pub(super) fn check_half_kept(&self, row: u16) -> Result {
+        let holder = self.halves[dst_half(row)].holder;
+        require!(
+            holder == UnitPipeline::Vector,
+            "a macro stores to a half of Dst that the {holder:?} pipeline has used since its load"
+        );
+        Ok(())
     }
 
     /// Notes that `unit` has an access under way in the half of `row`.

@@ -383,6 +383,10 @@ impl Coprocessor {
             count += 1;
         }
         let scheduled = count;
+        if let [.., Some(store)] = due {
+            self.check_half_kept(store.op.immediate as u16)?;
+        }
+        let macros = &mut self.macros;
         if let Some(issued) = issued {
             group[count] = *issued;
             count += 1;

@@ -253,6 +253,8 @@ pub struct Attention {
     pub causal: bool,
     /// Whether an operand of `[1, keys]` follows `v`, to be added to every query's scores.
     pub key_mask: bool,
+    /// So many columns at the end of each head hold zeros in `v`, and nothing depends on them in the result.
+    pub padding: usize,
     /// The form of the bias, whose operands come last.
     pub bias: Bias,
 }

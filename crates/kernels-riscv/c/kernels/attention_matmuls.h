@@ -1,7 +1,9 @@
-// The two matmuls of attention's second pass, for T0 and T1. Both take one or two key tiles, all in bf16.
+// The two matmuls that give attention's scores and weighted values, for T0 and T1. Both take one or two key tiles, all
+// in bf16.
 //
 // Each RISC-V instruction counts here, and so does each tile that SrcA must wait for. So the tile of ones that ends the
-// values stays in SrcA, and is the second addend when the next scores are set to their offsets.
+// values stays in SrcA, and is the second addend when the next scores are set to their offsets. They read the
+// same when they are transposed, so the unpacker turns to the keys' form before them, while it has time to spare.
 #pragma once
 
 #include "attention.h"
@@ -11,6 +13,7 @@
 // Puts the ones in SrcA, for scores that do not follow values.
 INLINE void fetch_ones(uint32_t address) {
     if (!IS_T0) return;
+    set_transposing(true);
     aim(SRCA, address);
     unpack_tile(SRCA, true);
 }
@@ -35,7 +38,6 @@ INLINE void start_scores(uint32_t slot, uint32_t offset, uint32_t query, uint32_
         unpack_tile(SRCB, true);
         aim(SRCA, keys);
         aim(SRCB, query);
-        set_transposing(true);
         for (;;) {
             unpack_and_advance(SRCA);
             unpack_and_advance(SRCB);
@@ -57,10 +59,19 @@ INLINE void start_scores(uint32_t slot, uint32_t offset, uint32_t query, uint32_
     }
 }
 
-// Adds the weights from `slot` on, times `width` tiles of values for each, to the slots from `totals` on. The two
-// strips of the slot after those get the weights' sums.
-INLINE void add_values(uint32_t slot, uint32_t totals, uint32_t values, uint32_t count, uint32_t width,
-                       uint32_t phases) {
+INLINE void multiply_values(uint32_t phases, uint32_t then, uint32_t release) {
+    // Each branch has constant instructions.
+    if (phases == 1) {
+        multiply_tile(1, then, release);
+    } else {
+        multiply_tile(2, then, release);
+    }
+}
+
+// Adds the weights from `slot` on, times `width` tiles of values for each, to the slots from `totals` on. If it
+// `sums` them, the two strips of the slot after those get the weights' sums. Otherwise `count` must be one.
+INLINE void add_values(uint32_t slot, uint32_t totals, uint32_t values, uint32_t count, uint32_t width, uint32_t phases,
+                       bool sums) {
     enum { FOUR_ROWS = 2, MOVED_ROWS = 4 };
     if (IS_T0) {
         aim(SRCB, ZEROS);
@@ -69,6 +80,7 @@ INLINE void add_values(uint32_t slot, uint32_t totals, uint32_t values, uint32_t
         do {
             unpack_tile(SRCB, true); // T1 overwrites it, but must own the bank and takes the format from it
             for (uint32_t c = width; c; c--) unpack_and_advance(SRCA);
+            if (count == 1) set_transposing(true);
             unpack_and_advance(SRCA);
         } while (--count);
     }
@@ -83,12 +95,10 @@ INLINE void add_values(uint32_t slot, uint32_t totals, uint32_t values, uint32_t
                 tensix(TT_MOVD2B(0, row, SAME_PLACE, FOUR_ROWS, row));
             }
             seek_dst(totals * SLOT_ROWS);
-            for (uint32_t c = width; c; c--) {
-                if (phases == 1) {
-                    multiply_tile(1, NEXT_TILE, RELEASE_SRCA);
-                } else {
-                    multiply_tile(2, NEXT_TILE, RELEASE_SRCA);
-                }
+            for (uint32_t c = width - !sums; c; c--) multiply_values(phases, NEXT_TILE, RELEASE_SRCA);
+            if (!sums) {
+                multiply_values(phases, FIRST_TILE, RELEASE_SRCA | RELEASE_SRCB);
+                return;
             }
 #pragma GCC unroll 8
             for (uint32_t step = 0; step < SUM_STEPS - 1; step++) multiply_step(step, NEXT_BLOCK, 0);

@@ -13,16 +13,25 @@ INLINE uint32_t key_page(const attention_split_t *split, const tensor_t *tensor,
     return page_of(tensor, item->window * split->key_tiles + key, item->head / split->heads_per_kv * split->head_tiles);
 }
 
-// Zeroes the padding of the keys, since no mask could outweigh what it may hold. `count` tiles, `stride` bytes apart,
-// belong to the chunk's last key tile.
-static void zero_ragged_keys(const attention_args_t *args, span_t chunk, uint32_t tile, uint32_t stride,
-                             uint32_t count) {
-    if (!args->ragged_keys || chunk.first + chunk.count != args->split.key_tiles) return;
+enum { STRIP_BYTES = BF16_TILE_BYTES / 2, ROW_BYTES = STRIP_BYTES / TILE_SIDE };
+
+// Starts zeroing all but the first `kept` rows of some tiles, `stride` bytes apart, once they have arrived. No mask
+// could outweigh what the padding of the keys may hold, and that of the queries could set off a second round.
+static void zero_padding(uint32_t tile, uint32_t stride, uint32_t strips, uint32_t kept) {
+    const uint32_t skipped = kept * ROW_BYTES;
     noc_wait_reads();
-    for (; count; count--) {
-        zero_padding_rows(tile, BF16_TILE_BYTES, args->ragged_keys);
-        tile += stride;
+    for (uint32_t strip = 0; strip < strips; strip++) {
+        const uint32_t start = tile + strip / 2 * stride + strip % 2 * STRIP_BYTES;
+        noc_read_packet(core_nodes[self.index], ZEROS, start + skipped, STRIP_BYTES - skipped);
     }
+}
+
+INLINE bool has_ragged_keys(const attention_args_t *args, const attention_split_t *split, span_t chunk) {
+    return chunk.first + chunk.count == split->key_tiles && args->ragged_keys;
+}
+
+INLINE bool has_ragged_queries(const attention_args_t *args, const attention_split_t *split, const item_t *item) {
+    return item->queries.first + item->queries.count == split->query_tiles && args->ragged_queries;
 }
 
 // A bias by row and column is more columns of the queries, which meet a table that says where each key lies.
@@ -39,17 +48,12 @@ static void read_queries(const attention_args_t *args, const attention_split_t *
             local = read_pages(&args->query_bias, page, 1, bias_width, local);
         }
     }
+    if (has_ragged_queries(args, split, item)) {
+        zero_padding(local - split->qk_tiles * BF16_TILE_BYTES, BF16_TILE_BYTES, 2 * split->qk_tiles,
+                     args->ragged_queries);
+    }
     noc_wait_reads();
     ring_publish(queries);
-}
-
-// Starts reading `part` of the chunk's keys.
-static void read_key_tiles(const attention_args_t *args, const attention_split_t *split, const item_t *item,
-                           span_t chunk, span_t part, uint32_t slot) {
-    const uint32_t first = key_page(split, &args->k, item, chunk.first + part.first);
-    for (uint32_t col = 0; col < split->head_tiles; col++) {
-        read_pages(&args->k, first + col, args->k.cols, part.count, key_row(slot, col) + part.first * BF16_TILE_BYTES);
-    }
 }
 
 // Starts reading the chunk's part of the key mask, and of the table for each query tile.
@@ -67,36 +71,55 @@ INLINE void read_masks(const attention_args_t *args, const attention_split_t *sp
         const uint32_t page = repeating_page(table, unit * split->query_tiles + item->queries.first + q, chunk.first);
         read_pages(table, page, 1, chunk.count, key_row(slot, table_row(split, q)));
     }
+    if (has_ragged_queries(args, split, item)) {
+        const uint32_t last = key_row(slot, table_row(split, item->queries.count - 1));
+        zero_padding(last, BF16_TILE_BYTES, 2 * chunk.count, args->ragged_queries);
+    }
 }
 
-// Starts filling the slot `ahead` of the next to be written, but for the chunk's first `read_by_b` keys.
+// Starts filling the slot `ahead` of the next to be written.
 static void read_keys(const attention_args_t *args, const attention_split_t *split, const ring_t *keys, uint32_t ahead,
-                      const item_t *item, span_t chunk, uint32_t read_by_b) {
+                      const item_t *item, span_t chunk) {
     const tensor_t *places = &args->key_places;
     const uint32_t slot = ring_reserve_ahead(keys, ahead);
     const uint32_t width = split->head_tiles;
-    read_key_tiles(args, split, item, chunk, (span_t){read_by_b, chunk.count - read_by_b}, slot);
+    const uint32_t first = key_page(split, &args->k, item, chunk.first);
+    for (uint32_t col = 0; col < width; col++) {
+        read_pages(&args->k, first + col, args->k.cols, chunk.count, key_row(slot, col));
+    }
     for (uint32_t col = width; col < split->qk_tiles; col++) {
         read_pages(places, page_of(places, chunk.first, col - width), places->cols, chunk.count, key_row(slot, col));
     }
     if (!split->masks_stay || keys->written + ahead < keys->layout.slots) read_masks(args, split, item, chunk, slot);
-    zero_ragged_keys(args, chunk, slot + (chunk.count - 1) * BF16_TILE_BYTES, key_row(0, 1), width);
+    if (has_ragged_keys(args, split, chunk)) {
+        zero_padding(slot + (chunk.count - 1) * BF16_TILE_BYTES, key_row(0, 1), 2 * width, args->ragged_keys);
+    }
 }
 
-void attention_read_queries_and_keys(const attention_args_t *args, const attention_split_t *split) {
-    ring_t queries = ring_open(&args->queries_cb, QUERIES_CB);
-    ring_t keys = ring_open(&args->keys_cb, KEYS_CB);
-    for (work_t work = own_work(split); work.left.count;) {
-        const item_t item = take_item(split, &work);
+// At the start every core waits for its first keys, and the NoCs favour those that are near their source. So no core
+// reads for a later item until its first results show that it has had its turn.
+INLINE void give_way(const attention_split_t *split, const ring_t *out, const item_t *item) {
+    if (item->queries.count > split->lanes && keys_fit(split, item)) wait_until(out->published, 1);
+}
+
+void attention_read_queries_and_keys(const attention_args_t *args, round_t *round) {
+    const attention_split_t *split = &round->split;
+    ring_t queries = open_buffer(round, &args->queries_cb, QUERIES_CB);
+    ring_t keys = open_buffer(round, &args->keys_cb, KEYS_CB);
+    const ring_t out = open_buffer(round, &args->out_cb, OUT_CB);
+    while (has_work(round)) {
+        const item_t item = take_item(round);
         read_queries(args, split, &queries, &item);
-        // Keys that fit are read once, as for the second pass. In a first pass of their own, B reads half of them.
-        for (uint32_t pass = keys_fit(split, &item); item.loads_keys && !split->shares_keys && pass < 2; pass++) {
+        if (!item.loads_keys || split->shares_keys) continue;
+        // Keys that all count as the sample, and cannot all stay, pass by twice.
+        for (uint32_t passes = 1 + (split->samples_all && !keys_fit(split, &item)); passes; passes--) {
             EACH_CHUNK(chunk, KEY_CHUNK, item.key_tiles) {
-                read_keys(args, split, &keys, 0, &item, chunk, pass == 0 ? chunk.count / 2 : 0);
+                read_keys(args, split, &keys, 0, &item, chunk);
                 noc_wait_reads();
                 ring_publish(&keys);
             }
         }
+        give_way(split, &out, &item);
     }
 }
 
@@ -107,106 +130,126 @@ static void read_values(const attention_args_t *args, const attention_split_t *s
     const uint32_t width = item->columns.count;
     const uint32_t stride = (width + 1) * BF16_TILE_BYTES;
     const uint32_t first = key_page(split, &args->v, item, chunk.first) + item->columns.first;
+    const bool has_sums = split->sums_in_padding;
     // The ones stay where they are, unless parts differ in width.
     const bool needs_ones = values->written < values->layout.slots || split->value_parts > 1;
     for (uint32_t key = 0; key < KEY_CHUNK; key++) {
         const uint32_t local = slot + key * stride;
-        if (key < chunk.count) read_pages(&args->v, first + key * args->v.cols, 1, width, local);
-        if (needs_ones) {
-            noc_read_packet(core_nodes[self.index], args->ones_copy, local + stride - BF16_TILE_BYTES, BF16_TILE_BYTES);
+        const uint32_t page = first + key * args->v.cols;
+        const uint32_t ones = local + width * BF16_TILE_BYTES;
+        if (key < chunk.count) read_pages(&args->v, page, 1, width - has_sums, local);
+        if (key < chunk.count && has_sums) {
+            const location_t last = locate(&args->v, page + width - 1);
+            noc_read_packet(last.node, last.address, ones - BF16_TILE_BYTES, STRIP_BYTES);
         }
+        if (!needs_ones) continue;
+        noc_read_packet(core_nodes[self.index], args->ones, ones, BF16_TILE_BYTES);
+        if (has_sums) noc_read_packet(core_nodes[self.index], args->ones, ones - STRIP_BYTES, STRIP_BYTES);
     }
-    zero_ragged_keys(args, chunk, slot + (chunk.count - 1) * stride, BF16_TILE_BYTES, width);
+    if (has_ragged_keys(args, split, chunk)) {
+        zero_padding(slot + (chunk.count - 1) * stride, BF16_TILE_BYTES, 2 * width - has_sums, args->ragged_keys);
+    }
 }
 
-// Past the limit the weights would be wrong and look plausible, so the host must hear of it. B has the time for this,
-// since it would only wait for the second pass. No branch depends on a value, so a prediction takes as long as a run.
-static bool has_offset_out_of_range(const attention_args_t *args, const attention_split_t *split, ring_t *offsets,
-                                    const item_t *item) {
-    enum { ROW_BYTES = 32, SIGN = 0x8000 };
+// What B does with an item once it has brought its operands.
+typedef struct {
+    ring_t offsets, out;
+    bool is_second_round;
+    item_t unwritten; // none if it has no queries
+    span_t *redo_end; // of the list of what the second round takes
+    bool is_out_of_range;
+} results_t;
+
+// Past the limit the second round's weights would be wrong and look plausible, so the host must hear of it.
+static bool has_offset_out_of_range(const attention_args_t *args, uint32_t tile, uint32_t tiles) {
+    enum { SIGN = 0x8000 };
     const uint32_t limit = args->offset_limit;
     const uint32_t masked = min(args->masked_offset, SIGN);
-    uint32_t tile = ring_wait(offsets);
     uint32_t largest = 0;
     uint32_t least_past_limit = UINT32_MAX;
-    for (uint32_t q = 0; q < item->queries.count; q++) {
-        const bool is_ragged = args->ragged_queries && item->queries.first + q + 1 == split->query_tiles;
-        const uint32_t rows = is_ragged ? args->ragged_queries : TILE_SIDE;
+    for (; tiles; tiles--) {
 #pragma GCC unroll 4
-        for (uint32_t row = 0; row < rows; row++) {
+        for (uint32_t row = 0; row < TILE_SIDE; row++) {
             const uint32_t bits = *(const uint16_t *)(tile + row * ROW_BYTES);
             largest = bits > largest ? bits : largest;
             least_past_limit = min(least_past_limit, bits - limit);
         }
         tile += BF16_TILE_BYTES;
     }
-    ring_release(offsets);
     return (largest >= SIGN + limit) | (least_past_limit < masked - limit);
 }
 
-static void write_results(const attention_args_t *args, const attention_split_t *split, ring_t *out,
-                          const item_t *item) {
-    const uint32_t col = item->head * split->head_tiles + item->columns.first;
-    for (uint32_t q = 0; q < item->queries.count; q++) {
-        write_pages(&args->out, page_of(&args->out, query_row(split, item) + q, col), 1, item->columns.count,
-                    ring_wait_ahead(out, q));
-    }
-    noc_wait_writes();
-    ring_release_many(out, item->queries.count);
+// Where the first rows of the total weight lie in the slot of a result of `width` tiles.
+INLINE uint32_t mark_offset(const attention_split_t *split, uint32_t width) {
+    return width * BF16_TILE_BYTES - split->sums_in_padding * STRIP_BYTES;
 }
 
-// The first pass wants streamed keys faster than one NoC can bring them to every core, so B reads half of each chunk.
-// It counts the other chunks too, to keep its place in the circular buffer.
-static void help_first_pass(const attention_args_t *args, const attention_split_t *split, ring_t *keys,
-                            const item_t *item) {
-    if (!keys_fit(split, item)) {
-        EACH_CHUNK(chunk, KEY_CHUNK, item->key_tiles) {
-            read_key_tiles(args, split, item, chunk, (span_t){0, chunk.count / 2}, ring_reserve(keys));
-            noc_wait_reads();
-            ring_publish(keys);
-        }
+// Whether T2 has marked those rows. The mark is in the even columns.
+INLINE bool is_marked(uint32_t rows) {
+    enum { SIZE_SHIFT = 17 }; // drops the odd column and the sign
+    uint32_t largest = 0;
+#pragma GCC unroll 32
+    for (uint32_t word = 0; word < MARK_BYTES / 4; word++) {
+        const uint32_t size = ((const uint32_t *)rows)[word] << SIZE_SHIFT;
+        largest = size > largest ? size : largest;
     }
-    EACH_CHUNK(chunk, KEY_CHUNK, item->key_tiles) ring_publish(keys);
+    return largest >= OVERFLOW_MARK << SIZE_SHIFT;
 }
 
-// What B does with an item once it has brought its operands.
-typedef struct {
-    ring_t offsets, out;
-    item_t unwritten; // none if it has no queries
-    bool is_out_of_range;
-} results_t;
+static void list_for_redoing(const attention_args_t *args, results_t *results, uint32_t unit) {
+    span_t *last = results->redo_end - 1;
+    if (results->redo_end != (span_t *)args->redo_list && last->first + last->count == unit) {
+        last->count++;
+    } else {
+        *results->redo_end++ = (span_t){unit, 1};
+    }
+}
 
 static void write_unwritten(const attention_args_t *args, const attention_split_t *split, results_t *results) {
-    if (results->unwritten.queries.count) write_results(args, split, &results->out, &results->unwritten);
-    results->unwritten.queries.count = 0;
+    item_t *item = &results->unwritten;
+    if (!item->queries.count) return;
+    const uint32_t width = item->columns.count;
+    const uint32_t col = item->head * split->head_tiles + item->columns.first;
+    for (uint32_t q = 0; q < item->queries.count; q++) {
+        const uint32_t slot = ring_wait_ahead(&results->out, q);
+        write_pages(&args->out, page_of(&args->out, query_row(split, item) + q, col), 1, width, slot);
+        if (results->is_second_round) continue;
+        const uint32_t unit = item->first_unit + q;
+        const bool is_forced = args->redo_period && unit % args->redo_period == 0;
+        if (is_marked(slot + mark_offset(split, width)) || is_forced) list_for_redoing(args, results, unit);
+    }
+    noc_wait_writes();
+    ring_release_many(&results->out, item->queries.count);
+    item->queries.count = 0;
 }
 
-// Writes the results of the item before, and checks this item's offsets once its first pass is over.
-static void check_item(const attention_args_t *args, const attention_split_t *split, results_t *results,
-                       const item_t *item) {
+// Writes the results of the item before, and waits until this one has its offsets.
+static void follow_item(const attention_args_t *args, const attention_split_t *split, results_t *results,
+                        const item_t *item) {
     write_unwritten(args, split, results);
-    results->is_out_of_range |= has_offset_out_of_range(args, split, &results->offsets, item);
+    const uint32_t offsets = ring_wait(&results->offsets);
+    if (results->is_second_round) {
+        results->is_out_of_range |= has_offset_out_of_range(args, offsets, item->queries.count);
+    }
+    ring_release(&results->offsets);
     results->unwritten = *item;
 }
 
-// If an item's values all fit in their buffer, they arrive during the second pass of the item before, so that short
-// items follow each other without a pause. Any sooner, they would hold up that item's keys.
-static void read_own_values(const attention_args_t *args, const attention_split_t *split, results_t *results) {
-    ring_t keys = ring_open(&args->keys_cb, KEYS_CB);
-    ring_t values = ring_open(&args->values_cb, VALUES_CB);
-    keys.published = sync_address(KEYS_FROM_B);
-    for (work_t work = own_work(split); work.left.count;) {
-        const item_t item = take_item(split, &work);
-        if (!keys_fit(split, &item)) write_unwritten(args, split, results);
-        if (item.loads_keys) {
-            help_first_pass(args, split, &keys, &item);
-            EACH_CHUNK(chunk, KEY_CHUNK, item.key_tiles) {
-                read_values(args, split, &values, &item, chunk);
-                noc_wait_reads();
-                ring_publish(&values);
-            }
+// If an item's values all fit in their buffer, they arrive while the item before gathers its own, so that short items
+// follow each other without a pause. Any sooner, they would hold up that item's keys.
+static void read_own_values(const attention_args_t *args, round_t *round, results_t *results) {
+    const attention_split_t *split = &round->split;
+    ring_t values = open_buffer(round, &args->values_cb, VALUES_CB);
+    while (has_work(round)) {
+        const item_t item = take_item(round);
+        EACH_CHUNK(chunk, KEY_CHUNK, item.loads_keys ? item.key_tiles : 0) {
+            if (chunk.first == split->run) write_unwritten(args, split, results);
+            read_values(args, split, &values, &item, chunk);
+            noc_wait_reads();
+            ring_publish(&values);
         }
-        check_item(args, split, results, &item);
+        follow_item(args, split, results, &item);
+        give_way(split, &results->out, &item);
     }
 }
 
@@ -235,7 +278,7 @@ static void take_chunk(const attention_args_t *args, const attention_split_t *sp
         multicast_drain();
     }
     if (multicast == &column->keys) {
-        read_keys(args, split, &multicast->ring, column->unsent == multicast, item, chunk, 0);
+        read_keys(args, split, &multicast->ring, column->unsent == multicast, item, chunk);
     } else {
         read_values(args, split, &multicast->ring, item, chunk);
     }
@@ -243,40 +286,69 @@ static void take_chunk(const attention_args_t *args, const attention_split_t *sp
     column->unsent = multicast;
 }
 
-// The chunks go down the column in the order in which the two passes need them.
-static void share_keys_and_values(const attention_args_t *args, const attention_split_t *split, results_t *results) {
+static void share_keys_and_values(const attention_args_t *args, round_t *round, results_t *results) {
+    const attention_split_t *split = &round->split;
     column_t column = {
-        .keys = multicast_open(ring_open(&args->keys_cb, KEYS_CB), KEYS_WORDS, self.rows),
-        .values = multicast_open(ring_open(&args->values_cb, VALUES_CB), VALUES_WORDS, self.rows),
+        .keys = multicast_open(open_buffer(round, &args->keys_cb, KEYS_CB), KEYS_WORDS, self.rows),
+        .values = multicast_open(open_buffer(round, &args->values_cb, VALUES_CB), VALUES_WORDS, self.rows),
     };
-    for (work_t work = own_work(split); work.left.count;) {
-        const item_t item = take_item(split, &work);
+    while (has_work(round)) {
+        const item_t item = take_item(round);
         EACH_CHUNK(chunk, KEY_CHUNK, item.key_tiles) {
-            take_chunk(args, split, &column, &column.keys, &item, chunk);
-            if (chunk.first == KEY_CHUNK) write_unwritten(args, split, results);
-        }
-        EACH_CHUNK(chunk, KEY_CHUNK, item.key_tiles) {
+            if (chunk.first == split->run) write_unwritten(args, split, results);
             take_chunk(args, split, &column, &column.keys, &item, chunk);
             take_chunk(args, split, &column, &column.values, &item, chunk);
         }
-        check_item(args, split, results, &item);
+        follow_item(args, split, results, &item);
     }
     multicast_drain();
     send_chunk(&column);
 }
 
-void attention_read_values_and_write(const attention_args_t *args, const attention_split_t *split) {
-    results_t results = {.offsets = ring_open(&args->offsets_cb, OFFSETS_CB), .out = ring_open(&args->out_cb, OUT_CB)};
-    if (!own_work(split).left.count) return;
-    read_pages(&args->ones, 0, 0, 1, args->ones_copy);
-    noc_wait_reads();
-    if (split->shares_keys) {
-        share_keys_and_values(args, split, &results);
-    } else {
-        read_own_values(args, split, &results);
+// Starts filling a tile with ones. If every core read them from one page, the last would wait for microseconds.
+static void make_ones(uint32_t tile) {
+    enum { TWO_ONES = 0x3F803F80, SEED_BYTES = BF16_TILE_BYTES / 4 };
+#pragma GCC unroll 16
+    for (uint32_t at = 0; at < SEED_BYTES; at += 4) WORD(tile + at) = TWO_ONES;
+    await_load(tile + SEED_BYTES - 4);
+    for (uint32_t at = SEED_BYTES; at < BF16_TILE_BYTES; at += SEED_BYTES) {
+        noc_read_packet(core_nodes[self.index], tile, tile + at, SEED_BYTES);
     }
-    report_range(results.is_out_of_range);
-    write_unwritten(args, split, &results);
+}
+
+// A prediction packs nothing, and must find no mark in what the slots held before.
+static void clear_marks(const attention_split_t *split, const ring_t *out) {
+    const uint32_t narrowest = mark_offset(split, split->head_tiles / split->value_parts);
+    for (uint32_t slot = 0; slot < out->layout.slots; slot++) {
+        noc_read_packet(core_nodes[self.index], ZEROS, ring_slot(out, slot) + narrowest,
+                        out->layout.slot_bytes - narrowest);
+    }
+}
+
+void attention_read_values_and_write(const attention_args_t *args, round_t *round) {
+    span_t *redo_list = (span_t *)args->redo_list;
+    results_t results = {
+        .offsets = open_buffer(round, &args->offsets_cb, OFFSETS_CB),
+        .out = open_buffer(round, &args->out_cb, OUT_CB),
+        .is_second_round = round->is_second,
+        .redo_end = redo_list,
+    };
+    if (!round->is_second) {
+        make_ones(args->ones);
+        clear_marks(&round->split, &results.out);
+        noc_wait_reads();
+    }
+    if (round->split.shares_keys) {
+        share_keys_and_values(args, round, &results);
+    } else {
+        read_own_values(args, round, &results);
+    }
+    write_unwritten(args, &round->split, &results);
+    if (round->is_second) {
+        report_range(results.is_out_of_range);
+    } else {
+        publish(sync_address(VERDICT), 1 + (results.redo_end - redo_list));
+    }
 }
 
 #endif

@@ -99,6 +99,10 @@ typedef enum { OVERWRITE, ACCUMULATE, RECTIFY } pack_mode_t;
 // On T2: rounds the first `count` slots into L1, adds them to what it holds, or writes zeros for the negative ones.
 void dst_pack(uint32_t count, tiles_t to, pack_mode_t mode);
 
+// On T2: `dst_pack` in two steps, for a multiple of four rows in a format that does not share exponents.
+void pack_aim(tiles_t to, pack_mode_t mode);
+void pack_rows(uint32_t rows);
+
 // On T2: gives the half back.
 INLINE void dst_release(void) {
     semaphore_take(FULL_HALVES);
@@ -115,16 +119,16 @@ INLINE void dst_clear(uint32_t slots) {
     if (IS_T1) math_clear(slots);
 }
 
-// T1 hands some slots to T2, which hands them back. T1 takes back everything in the order in which it went.
+// T1 hands some slots to T2, which hands them back. Two sets of slots, or *lanes*, can be under way at once.
 INLINE void dst_hand_over(void) {
     if (IS_T1) semaphore_post(HANDED_OVER);
     if (IS_T2) semaphore_receive(HANDED_OVER);
 }
 
-INLINE void dst_hand_back(void) {
-    if (IS_T2) semaphore_post(HANDED_BACK);
+INLINE void dst_hand_back(uint32_t lane) {
+    if (IS_T2) semaphore_post(HANDED_BACK + lane);
 }
 
-INLINE void dst_take_back(void) {
-    if (IS_T1) semaphore_receive(HANDED_BACK);
+INLINE void dst_take_back(uint32_t lane) {
+    if (IS_T1) semaphore_receive(HANDED_BACK + lane);
 }

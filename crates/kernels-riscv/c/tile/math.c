@@ -34,7 +34,8 @@ void math_boot(void) {
     tensix(TT_SEMINIT(1, 0, 1u << HALF_CLEARED));
     tensix(TT_SEMINIT(1, 0, 1u << TILE_LOADED));
     tensix(TT_SEMINIT(3, 0, 1u << HANDED_OVER));
-    tensix(TT_SEMINIT(3, 0, 1u << HANDED_BACK));
+    tensix(TT_SEMINIT(1, 0, 1u << PACK_DONE));
+    for (uint32_t lane = 0; lane < 2; lane++) tensix(TT_SEMINIT(1, 0, 1u << (HANDED_BACK + lane)));
 }
 
 // T1 clears Dst, and not T2, because the chip loses an unpacker's write to Dst that meets a ZEROACC in the same cycle.

@@ -65,11 +65,27 @@ INLINE void pack_run(uint32_t count, uint32_t address) {
     pack_step(true);
 }
 
-void dst_pack(uint32_t count, tiles_t to, pack_mode_t mode) {
+INLINE void prepare_pack(tile_format_t format, pack_mode_t mode) {
     enum { INPUT_CHANNEL = 0, DIMENSION_Y = 1 };
     stall(UNTIL_IDLE);
-    configure(to.format, mode);
+    configure(format, mode);
     tensix(TT_SETADC(COUNTERS_PACKER, INPUT_CHANNEL, DIMENSION_Y, dst_half));
+}
+
+void pack_aim(tiles_t to, pack_mode_t mode) {
+    prepare_pack(to.format, mode);
+    set_config(CFG_THCON_SEC0_REG1_L1_Dest_addr_WORD, l1_line(to.address));
+}
+
+void pack_rows(uint32_t rows) {
+    stall(UNTIL_VECTOR_IDLE);
+    for (; rows > SLOT_ROWS; rows -= SLOT_ROWS) replay(PACK_REPLAY, TILE_STEPS);
+    if (rows > ROWS_AT_ONCE) replay(PACK_REPLAY, rows / ROWS_AT_ONCE - 1);
+    pack_step(true);
+}
+
+void dst_pack(uint32_t count, tiles_t to, pack_mode_t mode) {
+    prepare_pack(to.format, mode);
     // Tiles without shared exponents are plain runs of rows, so several go out under one address.
     if (to.format != TILE_FORMAT_BFP8) {
         pack_run(count, to.address);

@@ -62,8 +62,9 @@ INLINE void v_negative_mad(lreg_t to, lreg_t a, lreg_t b, lreg_t c) { tensix(TT_
 
 INLINE void v_copy(lreg_t to, lreg_t from) { tensix(TT_SFPMOV(0, from, to, 0)); }
 
-// Instructions between these two act only on the lanes whose sign bit is set.
+// Until `v_end_if`, instructions act only on the lanes whose sign bit is set, or clear.
 INLINE void v_if_negative(lreg_t value) { tensix(TT_SFPSETCC(0, value, 0, 0)); }
+INLINE void v_if_not_negative(lreg_t value) { tensix(TT_SFPSETCC(0, value, 0, 4)); }
 INLINE void v_end_if(void) { tensix(TT_SFPENCC(0, 0, 0, 0)); }
 
 // These two sort a pair of registers, so `other` is lost unless it is a constant.
@@ -106,6 +107,7 @@ INLINE void v_subtract_from(lreg_t value, lreg_t from) {
 }
 
 INLINE void v_not(lreg_t to, lreg_t from) { tensix(TT_SFPNOT(0, from, to, 0)); }
+INLINE void v_and(lreg_t value, lreg_t other) { tensix(TT_SFPAND(0, other, value, 0)); }
 INLINE void v_xor(lreg_t value, lreg_t other) { tensix(TT_SFPXOR(0, other, value, 0)); }
 
 // The nearest integer to the magnitude, up to 65535.
@@ -167,8 +169,8 @@ INLINE void statistics_begin(void) {
 #pragma GCC unroll 4
         for (uint32_t vector = 0; vector < 2 * SLOT_ROWS / GROUP_ROWS; vector++) v_store(L0, 0, NEXT_VECTOR);
     }
-    dst_hand_back();
-    dst_take_back();
+    dst_hand_back(0);
+    dst_take_back(0);
 }
 
 // Runs the statement for two vectors, so that each fills the other's latency.

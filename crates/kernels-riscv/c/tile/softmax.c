@@ -9,14 +9,22 @@
 // mantissa: `u` is then 2^n with straight lines between the powers of two, and its complement `e` is the same for
 // -2^-n. Their product is a parabola in the mantissa, and `e (BEND + e u)` is within 0.53% of a multiple of the curve.
 //
-// Rounding saturates 64 doublings below the top, where a weight no longer counts, so nothing needs clamping. A score
-// may lie 35 doublings above the top before sums overflow.
-#define TOP (64.0f * STEPS_PER_DOUBLING)
+// A score of zero lies CEILING doublings below the top, which leaves the sums room to grow. Past the top the curve
+// folds back, since the shift drops the sign. Rounding saturates 128 doublings below it, where a weight no longer
+// counts, so nothing needs clamping. FLOOR takes all but a trace off that least weight, so that a masked key adds
+// nothing.
+#define CEILING 36.0f
 #define BEND 12.88f
+#define LEAST_E -0x1.00FFFEp1f
+#define LEAST_U 0x1.FFp0f
+#define FLOOR (-LEAST_E * (BEND + LEAST_E * LEAST_U) * (1.0f - 0x1p-20f))
 
 enum { STEP_BITS = __builtin_ctz(STEPS_PER_DOUBLING), FP32_TO_I16 = 7 };
 enum { START_WEIGHT, FINISH_WEIGHT, KEEP_LARGER, RESCALE }; // macros
 static const lreg_t FACTOR = L6, LARGEST = L7;
+static const lreg_t SHIFT = L4, MARGIN = L5;
+// These are negative for as long as every score has been: in the current tiles, and in each of the two lanes.
+static const lreg_t SIGNS = L7, LANE_SIGNS = L4;
 
 // The packer has the first half of the replay buffer.
 enum { REPLAY_START = 16, REPLAY_LENGTH = 16 };
@@ -26,18 +34,19 @@ static bool with_macros;
 void softmax_begin(uint32_t scale, bool macros) {
     with_macros = macros;
     v_program(C0, scale);
-    v_program(C1, bits_of(TOP));
+    v_program(C1, bits_of(CEILING * STEPS_PER_DOUBLING));
     v_program(C2, bits_of(BEND));
+    v_program(C3, bits_of(FLOOR));
     if (!macros) return;
     macro_begin();
     set_template(TEMPLATE0, TT_SFPMAD(C0, 0, C1, 0, NEGATE_PRODUCT));
     set_template(TEMPLATE1, TT_SFP_STOCH_RND(0, 0, 0, 0, 0, FP32_TO_I16));
-    set_template(TEMPLATE3, TT_SFPMUL(FACTOR, 0, ZERO, 0, 0));
+    set_template(TEMPLATE3, TT_SFPMAD(FACTOR, 0, C3, 0, 0));
     set_sequence(START_WEIGHT, schedule(MAD_PART, TEMPLATE0, 1, LOADED_AS_B) |
                                    schedule(ROUNDING_PART, TEMPLATE1, 3, LOADED_AS_C) |
-                                   schedule(SIMPLE_PART, TEMPLATE2, 4, LOADED_AS_B));
+                                   schedule(SIMPLE_PART, TEMPLATE2, 5, LOADED_AS_B));
     set_sequence(FINISH_WEIGHT,
-                 schedule(MAD_PART, TEMPLATE3, 5, LOADED_AS_B) | schedule(STORE_PART, SCHEDULE_STORE, 7, 0));
+                 schedule(MAD_PART, TEMPLATE3, 6, LOADED_AS_B) | schedule(STORE_PART, SCHEDULE_STORE, 8, 0));
     set_sequence(KEEP_LARGER, schedule(SIMPLE_PART, TEMPLATE2, 1, LOADED_AS_B));
     set_sequence(RESCALE, schedule(MAD_PART, TEMPLATE3, 1, LOADED_AS_B) | schedule(STORE_PART, SCHEDULE_STORE, 3, 0));
 }
@@ -80,22 +89,45 @@ void track_maxima(uint32_t q, uint32_t tiles, bool first) {
     }
 }
 
+void offsets_begin(uint32_t shift, bool errs_upwards) {
+    v_bits(SHIFT, shift);
+    v_set(MARGIN, errs_upwards ? 0x1p-7f : 0.0f);
+}
+
+// Fills the current group of rows of the first slot with offsets. L0 holds each lane's largest score.
+INLINE void store_offsets(void) {
+#pragma GCC unroll 3
+    for (uint32_t lanes = 1; lanes < ROW_LANES; lanes *= 2) {
+#pragma GCC unroll 4
+        for (uint32_t moved = 0; moved < lanes; moved++) v_rotate(L1, moved ? L1 : L0);
+        v_max(L0, L1);
+    }
+    v_negative_mad(L0, L0, ONE, SHIFT);
+    v_abs(L1, L0);
+    v_mad(L0, L1, MARGIN, L0);
+    BOTH(strip) {
+        v_store(L0, strip * STRIP_ROWS + EVEN, STAY);
+        v_store(L0, strip * STRIP_ROWS + ODD, strip ? NEXT_GROUP : STAY);
+    }
+}
+
 void maxima_to_offsets(uint32_t q) {
     const uint32_t maxima = statistic_offset(q);
     v_seek(dst_half);
     for (uint32_t group = 0; group < ROW_GROUPS; group++) {
         v_load(L0, maxima);
+        store_offsets();
+    }
+}
+
+void scores_to_offsets(void) {
+    v_seek(dst_half);
+    for (uint32_t group = 0; group < ROW_GROUPS; group++) {
+        load_pair(L0, 0);
+        load_pair(L2, STRIP_ROWS);
 #pragma GCC unroll 3
-        for (uint32_t lanes = 1; lanes < ROW_LANES; lanes *= 2) {
-#pragma GCC unroll 4
-            for (uint32_t moved = 0; moved < lanes; moved++) v_rotate(L1, moved ? L1 : L0);
-            v_max(L0, L1);
-        }
-        tensix(TT_SFPMAD(L0, ONE, ONE, L0, NEGATE_PRODUCT | NEGATE_ADDEND));
-        BOTH(strip) {
-            v_store(L0, strip * STRIP_ROWS + EVEN, STAY);
-            v_store(L0, strip * STRIP_ROWS + ODD, strip ? NEXT_GROUP : STAY);
-        }
+        for (lreg_t other = L1; other <= L3; other++) v_max(L0, other);
+        store_offsets();
     }
 }
 
@@ -105,43 +137,74 @@ INLINE void bend(lreg_t e, lreg_t u) {
     v_mad(FACTOR, e, u, C2);
 }
 
-// With macros a vector takes four instructions, the middle two of which belong to the vector before. The second load
-// only names the register in which that part leaves `e`.
+INLINE void clear_signs(lreg_t signs) { v_set(signs, -1.0f); }
+
+// With macros a vector takes five instructions, of which the second and third belong to the vector before. The second
+// load gives the score again for its sign, and names the register in which that part then leaves `e`.
+enum { WEIGHT_STEPS = 5, PLAIN_WEIGHT_STEPS = 9 };
+
 void weights_begin(void) {
     const uint32_t shift = TT_SFPSHFT(MANTISSA_BITS - STEP_BITS, 0, 0, FROM_IMMEDIATE);
-    if (with_macros) set_template(TEMPLATE2, shift);
-    record_replay(REPLAY_START, REPLAY_LENGTH);
-    BOTH(pair) {
-        if (with_macros) {
-            BOTH(i) {
-                v_load_macro(START_WEIGHT, L0 + i, 0, STAY);
-                bend(L3 - i, L1 - i);
-                v_load_macro(FINISH_WEIGHT, L2 + i, 0, NEXT_VECTOR);
-            }
-        } else {
-            v_load(L0, 0);
-            v_negative_mad(L0, C0, L0, C1);
-            tensix(TT_SFP_STOCH_RND(0, 0, 0, L0, L0, FP32_TO_I16));
-            tensix(shift);
-            bend(L2, L0);
-            v_mul(L2, FACTOR, L2);
-            v_store(L2, 0, NEXT_VECTOR);
+    BOTH(lane) clear_signs(LANE_SIGNS + lane);
+    clear_signs(SIGNS);
+    if (with_macros) {
+        set_template(TEMPLATE2, shift);
+        record_replay(REPLAY_START, 2 * WEIGHT_STEPS);
+        BOTH(i) {
+            v_load_macro(START_WEIGHT, L0 + i, 0, STAY);
+            bend(L3 - i, L1 - i);
+            v_load_macro(FINISH_WEIGHT, L2 + i, 0, NEXT_VECTOR);
+            v_and(SIGNS, L2 + i);
         }
+    } else {
+        record_replay(REPLAY_START, PLAIN_WEIGHT_STEPS);
+        v_load(L0, 0);
+        v_and(SIGNS, L0);
+        v_negative_mad(L0, C0, L0, C1);
+        tensix(TT_SFP_STOCH_RND(0, 0, 0, L0, L0, FP32_TO_I16));
+        tensix(shift);
+        bend(L2, L0);
+        v_mad(L2, FACTOR, L2, C3);
+        v_store(L2, 0, NEXT_VECTOR);
     }
 }
 
-void scores_to_weights(uint32_t tiles) {
-    enum { VECTORS = 2 * SLOT_ROWS / GROUP_ROWS, MIN_IN_BUFFER = 2 };
-    v_seek(dst_half);
-    // With macros the replay buffer holds twice as many vectors.
-    for (uint32_t left = tiles * VECTORS / MIN_IN_BUFFER >> with_macros; left; left--) {
-        replay(REPLAY_START, REPLAY_LENGTH);
+void scores_to_weights(uint32_t lane, uint32_t slot, uint32_t tiles) {
+    enum { VECTORS = 2 * SLOT_ROWS / GROUP_ROWS };
+    v_seek(slot * SLOT_ROWS);
+    if (with_macros) {
+        do {
+#pragma GCC unroll 16
+            for (uint32_t pair = 0; pair < VECTORS / 2; pair++) replay(REPLAY_START, 2 * WEIGHT_STEPS);
+        } while (--tiles);
+    } else {
+        for (uint32_t left = tiles * VECTORS; left; left--) replay(REPLAY_START, PLAIN_WEIGHT_STEPS);
     }
-    // The last vector's middle part, and time for its store.
+    // The last vector's middle part, and four instructions until its store.
     v_nop();
     bend(L3, L1);
-#pragma GCC unroll 3
-    for (uint32_t idle = 0; idle < 3; idle++) v_nop();
+    v_and(LANE_SIGNS + lane, SIGNS);
+    clear_signs(SIGNS);
+    BOTH(idle) v_nop();
+}
+
+void mark_overflow(uint32_t lane, uint32_t row) {
+    enum { SIGN = 0x8000 };
+    v_seek(dst_half + row);
+    v_bits(L0, (SIGN | (OVERFLOW_MARK + (4 << 7))) << 16); // sixteen times as large, with the sign of the weights
+    v_if_not_negative(LANE_SIGNS + lane);
+    v_store(L0, EVEN, STAY);
+    v_end_if();
+    clear_signs(LANE_SIGNS + lane);
+}
+
+void recall_overflow(uint32_t lane, uint32_t row) {
+    v_seek(dst_half + row);
+    v_load(L0, EVEN);
+    v_bits(L1, OVERFLOW_MARK << 16);
+    v_abs(L0, L0);
+    v_subtract_from(L1, L0); // as integers, so that NaN counts as large
+    v_and(LANE_SIGNS + lane, L1);
 }
 
 // Multiplies by FACTOR one slot's vectors in the current group of rows.
@@ -153,37 +216,45 @@ INLINE void rescale(bool macros) {
             v_load_macro(RESCALE, L0 + i, i % 2 * ODD, then);
         } else {
             v_load(L0, i % 2 * ODD);
-            v_mul(L0, FACTOR, L0);
+            v_mad(L0, FACTOR, L0, C3);
             v_store(L0, i % 2 * ODD, then);
         }
     }
 }
 
-INLINE void divide_groups(uint32_t tiles, bool macros) {
+INLINE void divide_groups(uint32_t tiles, bool macros, bool in_last_strip) {
     for (uint32_t group = 0; group < ROW_GROUPS; group++) {
-        v_load(L4, GROUP_ROWS);
-        v_load_then(L5, GROUP_ROWS + STRIP_ROWS, REWIND);
-        v_add(L4, L4, L5);
-        v_reciprocal(FACTOR, L4, L5);
-        v_mul(FACTOR, FACTOR, L7);
+        const uint32_t before = DST_ROW_MODULUS + GROUP_ROWS - STRIP_ROWS;
+        v_load(L0, in_last_strip ? before : GROUP_ROWS);
+        v_load_then(L1, in_last_strip ? before : GROUP_ROWS + STRIP_ROWS, REWIND);
+        v_add(L0, L0, L1);
+        // One Newton step takes the table's 7 bits to 14, which is enough for bf16.
+        tensix(TT_SFPARECIP(0, L0, L1, 0));
+        v_negative_mad(L0, L0, L1, ONE);
+        v_mul(L1, L1, L7);
+        v_mad(FACTOR, L1, L0, L1);
 #pragma GCC unroll 2
         for (uint32_t tile = 0; tile < tiles; tile++) rescale(macros);
     }
 }
 
-void normalise_by_total(uint32_t tiles, uint32_t gain) {
+void normalise_by_total(uint32_t tiles, uint32_t gain, bool in_last_strip) {
     v_seek(dst_half + tiles * SLOT_ROWS - GROUP_ROWS);
     set_rewind(tiles);
     v_bits(L7, gain);
+    v_program(C3, 0); // the macros share a template with the weights
     // T2's branches would set the pace, so the usual head size gets a loop without any.
     if (!with_macros) {
-        divide_groups(tiles, false);
-    } else if (tiles == 2) {
-        divide_groups(2, true);
+        divide_groups(tiles, false, in_last_strip);
+    } else if (tiles == 2 && !in_last_strip) {
+        divide_groups(2, true, false);
     } else {
-        divide_groups(tiles, true);
+        divide_groups(tiles, true, in_last_strip);
     }
-    BOTH(idle) v_nop();
+#pragma GCC unroll 3
+    for (uint32_t idle = 0; idle < 3; idle++) v_nop();
+    v_program(C3, bits_of(FLOOR));
+    clear_signs(SIGNS);
 }
 
 #endif

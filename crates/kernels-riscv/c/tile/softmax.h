@@ -10,14 +10,25 @@ void softmax_begin(uint32_t scale, bool macros);
 void maxima_begin(void);
 void track_maxima(uint32_t q, uint32_t tiles, bool first);
 
-// Fills the first slot with minus each row's largest score, less one.
+// Prepares a run of the two below, which fill the first slot with the bits of `shift` less each row's largest score.
+// If that `errs_upwards`, rounding it to bf16 cannot make it smaller.
+void offsets_begin(uint32_t shift, bool errs_upwards);
 void maxima_to_offsets(uint32_t q);
+void scores_to_offsets(void); // from the scores in that slot
 
-// Prepares a run of the two below.
+// Prepares a run of the four below.
 void weights_begin(void);
 
-// Turns scores whose row's largest is near zero into their exponentials, times a constant.
-void scores_to_weights(uint32_t tiles);
+// Turns the scores from `slot` on into their exponentials, times a constant. Those of positive scores may be wrong,
+// so it notes whether any in this `lane` was.
+void scores_to_weights(uint32_t lane, uint32_t slot, uint32_t tiles);
 
-// Multiplies `tiles` slots by the bits of `gain`, and divides them by the sum of the next slot's two strips.
-void normalise_by_total(uint32_t tiles, uint32_t gain);
+// If so, makes some of the four rows from `row` on at least OVERFLOW_MARK in size. Then it forgets.
+void mark_overflow(uint32_t lane, uint32_t row);
+
+// Notes such a mark as if it were a positive score.
+void recall_overflow(uint32_t lane, uint32_t row);
+
+// Multiplies `tiles` slots by the bits of `gain`, and divides them by the sum of the next slot's two strips. Where
+// the sums lie `in_last_strip` of those slots, it takes that strip twice.
+void normalise_by_total(uint32_t tiles, uint32_t gain, bool in_last_strip);

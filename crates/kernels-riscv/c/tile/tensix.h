@@ -48,7 +48,8 @@ typedef enum {
     HALF_CLEARED, // T1 lets the unpacker write to its half
     TILE_LOADED,  // the unpacker has done so
     HANDED_OVER,  // parts of Dst that T1 has filled, where a kernel does not work in halves
-    HANDED_BACK,  // those that T2 has finished with
+    PACK_DONE,    // T2's thread tells its own RISC-V core
+    HANDED_BACK,  // those that T2 has finished with: one semaphore for each of two lanes
 } semaphore_t;
 
 enum { WHILE_ZERO = 1, WHILE_FULL = 2 };
@@ -72,6 +73,13 @@ INLINE void semaphore_take(semaphore_t which) {
 INLINE void semaphore_receive(semaphore_t which) {
     semaphore_wait(which, WHILE_ZERO);
     tensix(TT_SEMGET(1u << which));
+}
+
+// The same on the RISC-V core, which need not wait for what it has issued since the post.
+INLINE void semaphore_await(semaphore_t which) {
+    enum { TAKE = 1 };
+    while (!WORD(TENSIX_SEMAPHORES + 4 * which)) {}
+    WORD(TENSIX_SEMAPHORES + 4 * which) = TAKE;
 }
 
 #define FIELD(name, value) ((uint32_t)(value) << name##_SHIFT)

@@ -170,6 +170,13 @@ impl Profiler {
         self.emulator.0.skip_repeats(false);
     }
 
+    /// Has attention redo one query tile in `period`, as it does where logits outgrow their sample. Zero is for none.
+    pub fn redo_every(&mut self, period: u32) {
+        for backend in self.card.iter_mut().chain([&mut self.emulator]) {
+            backend.0.redo_every(period);
+        }
+    }
+
     /// Has `listener` told now and then which step is under way, and what share of it is done.
     pub fn on_progress(&mut self, listener: impl FnMut(&str, f32) + Send + 'static) {
         self.listener = Box::new(listener);

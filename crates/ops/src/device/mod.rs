@@ -51,6 +51,11 @@ impl Tensix {
         self.lock().skips_repeats = skips;
     }
 
+    /// Sets [`Options::redo_period`] for later captures.
+    pub fn redo_every(&mut self, period: u32) {
+        self.target.options.redo_period = period;
+    }
+
     /// Keeps packed weights in `folder`, for later processes.
     #[must_use]
     pub fn cached_in(self, folder: Option<PathBuf>) -> Self {

@@ -164,13 +164,33 @@ fn padding_reaches_through_pools_and_moves() {
 #[test]
 fn a_column_of_the_grid_shares_long_runs_of_keys() {
     let bench = Bench::new();
-    // The second has ragged ends, shares that cross heads, and tiles that are left without a query.
-    for size in [[960, 1152, 4, 96], [760, 1170, 5, 64]] {
-        let build = |case: &mut Case| attend(case, size, 1, AttentionOptions::heads(size[2]));
+    // The last has ragged ends, shares that cross heads, and cores that are left without a query.
+    for (size, grid) in [
+        ([960, 1152, 4, 96], None),
+        ([900, 1170, 4, 72], None),
+        ([1110, 1170, 7, 32], Some((39, 30))),
+    ] {
+        let build = |case: &mut Case| {
+            let [queries, _, heads, _] = size;
+            let mut options = AttentionOptions::heads(heads);
+            if let Some((height, width)) = grid {
+                // A mild bias leaves every key some weight.
+                let [by_row, by_column] = [height, width].map(|side| {
+                    let noise = case.noise(queries * heads * side);
+                    case.input_of(queries, heads * side, noise.iter().map(|value| value / 4.0))
+                });
+                options = options.bias(AttentionBias::RowAndColumn {
+                    grid: Grid { height, width },
+                    by_row,
+                    by_column,
+                });
+            }
+            attend(case, size, 1, options)
+        };
+        let ops = launches(Precision::Exact, build);
         assert!(
-            launches(Precision::Exact, build)[0]
-                .detail
-                .ends_with("multicast")
+            ops.iter().any(|op| op.detail.ends_with("multicast")),
+            "{ops:?}"
         );
         bench.check(size, EXACT, build);
     }

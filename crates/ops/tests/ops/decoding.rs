@@ -152,7 +152,7 @@ fn a_causal_edge_in_a_mask_or_an_option() {
     }
 }
 
-const CACHE: Shape = Shape::new(1024, 64);
+const CACHE: Shape = Shape::new(4096, 64);
 const NEW: Shape = Shape::new(12, CACHE.cols);
 
 /// Fills a cache, and captures a step that attends to it.
@@ -209,7 +209,7 @@ fn one_capture_serves_every_length_of_a_cache() {
     ]));
     let mut case = Case::new(false);
     // The third step writes beyond what it sees, and the last sees that.
-    for (at, seen) in [(0, 12), (27, 39), (1012, 33), (601, 613), (37, 1024)] {
+    for (at, seen) in [(0, 12), (27, 39), (4084, 33), (601, 613), (37, 4096)] {
         let x: Vec<_> = case
             .noise(NEW.elements())
             .iter()
@@ -255,7 +255,8 @@ fn keys_that_no_query_sees_are_not_read() {
             .ops[0]
             .time
     };
-    assert!(2 * cycles(12) < cycles(CACHE.rows));
+    let [few, all] = [12, CACHE.rows].map(&mut cycles);
+    assert!(2 * few < all, "{few:?} and {all:?}");
 }
 
 #[test]

@@ -181,6 +181,7 @@ impl Bench {
                 precision: self.precision,
                 guarded: true,
                 spilled: !in_l1,
+                ..Options::default()
             };
             let found = case.run(&Tensix::new(self.device.clone(), options));
             let found = found.unwrap_or_else(|error| panic!("{what}: {error}"));

@@ -3,6 +3,7 @@
 //! The device is the emulator, or what `LENSING_DEVICE` names: `ttsim` or `card`.
 
 mod attention;
+mod attention_rounds;
 mod bindings;
 mod captures;
 mod decoding;

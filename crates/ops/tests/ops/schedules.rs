@@ -147,6 +147,10 @@ fn image_graph() -> Result<Graph> {
     let keys = g.slice_rows(enlarged, 1000, 1200)?;
     let shared = g.attention(queries, keys, keys, AttentionOptions::heads(1))?;
     g.output("shared", shared);
+    // Logits this large send query tiles into the second round.
+    let steep = AttentionOptions::heads(1).scale(40.0);
+    let redone = g.attention(queries, keys, keys, steep)?;
+    g.output("redone", redone);
     let packed = g.attention(
         enlarged,
         enlarged,

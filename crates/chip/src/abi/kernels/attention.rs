@@ -10,6 +10,11 @@ shared! {
     /// The exponential counts in this many steps from one power of two to the next.
     pub const STEPS_PER_DOUBLING: u32 = 256;
 
+    /// Four rows of a query tile's total weights, which follow its result in its slot or lie in its padding.
+    pub const MARK_BYTES: u32 = 128;
+    /// The bf16 bits of 2¹²⁰. A total from this size on marks a query tile whose scores left the exponential's range.
+    pub const OVERFLOW_MARK: u32 = (127 + 120) << 7;
+
     /// The extents of an attention, and how they are cut up. Sizes are in tiles.
     pub struct AttentionSplit {
         /// Number of windows.
@@ -42,6 +47,14 @@ shared! {
         pub run: u32,
         /// Scores that become weights together.
         pub batch: u32,
+        /// Query tiles that are in Dst together: two if each fits in a half, or else one.
+        pub lanes: u32,
+        /// Whether ones replace the last strip of a head's values, which is padding, to give the total weight there.
+        pub sums_in_padding: u32,
+        /// Whether the cores' shares are made of pairs of query tiles.
+        pub takes_pairs: u32,
+        /// Whether a row's offset comes from all its scores, and not from those of the first key tile.
+        pub samples_all: u32,
         /// The cores before this one take no part.
         pub first_core: u32,
         /// Whether each column of the grid takes one head at a time, whose keys and values its first core multicasts.
@@ -68,8 +81,6 @@ shared! {
         pub key_mask: Tensor,
         /// If present, a tile for each query tile and key tile of a window, for one head or for each in turn.
         pub table: Tensor,
-        /// A tile of ones.
-        pub ones: Tensor,
         /// The result.
         pub out: Tensor,
         /// Who computes what.
@@ -82,6 +93,14 @@ shared! {
         pub offset_limit: u32,
         /// An offset from these bf16 bits on, which are positive, belongs to a query that a mask leaves no key.
         pub masked_offset: u32,
+        /// The bits of what a row's largest sampled score is brought to, less one, in the first round.
+        pub sample_shift: u32,
+        /// The same for its largest score of all, in the second round.
+        pub maximum_shift: u32,
+        /// If not zero, one query tile in this many is redone whatever its scores are.
+        pub redo_period: u32,
+        /// Room for the spans of query tiles that the second round takes.
+        pub redo_list: u32,
         /// The bits of the factor that turns a score into steps of the exponential.
         pub scale: u32,
         /// The bits of a factor on the result.
@@ -90,15 +109,15 @@ shared! {
         pub value_phases: u32,
         /// Whether the device has `SFPLOADMACRO`.
         pub with_macros: u32,
-        /// Room for a copy of `ones`.
-        pub ones_copy: u32,
+        /// Room for a tile of ones.
+        pub ones: u32,
         /// Blocks of queries.
         pub queries_cb: CircularBuffer,
         /// Chunks of keys, with their masks: more than a run.
         pub keys_cb: CircularBuffer,
         /// Chunks of values, with the ones: more than a run.
         pub values_cb: CircularBuffer,
-        /// One slot, with a tile for each query tile of a block: what brings each row's largest score to zero.
+        /// One slot, with a tile for each query tile of a block: what brings each row's scores into the exponential's range.
         pub offsets_cb: CircularBuffer,
         /// One slot, for a block's weighted values and total weights in fp32.
         pub totals_cb: CircularBuffer,

@@ -130,6 +130,7 @@ pub fn pad_heads(graph: Graph, multiple: usize) -> Result<Graph> {
         g.enter(node);
         let mut inputs: Vec<Tensor> = node.inputs.iter().map(|x| copies[x.index()]).collect();
         let mut shape = node.shape;
+        let mut op = node.op.clone();
         for &change in wanted.get(&index).into_iter().flatten() {
             if let Change::Widens(heads) = change {
                 shape.cols = heads.widen(shape.cols);
@@ -140,7 +141,7 @@ pub fn pad_heads(graph: Graph, multiple: usize) -> Result<Graph> {
                 };
                 inputs[place] = g.constant(&heads.pad(constant, axis));
             };
-            match (change, &node.op) {
+            match (change, &mut op) {
                 (Change::Narrows(heads), _) => pad(1, heads, Axis::Columns),
                 (Change::Widens(heads), Op::MatMul { .. }) => {
                     pad(1, heads, Axis::Rows);
@@ -149,10 +150,13 @@ pub fn pad_heads(graph: Graph, multiple: usize) -> Result<Graph> {
                 (Change::Widens(heads), Op::Rope) => {
                     inputs[1] = padded_table(&mut g, &mut tables, inputs[1], heads)?
                 }
+                (Change::Widens(heads), Op::Attention(form)) => {
+                    form.padding = heads.padded - heads.size
+                }
                 (Change::Widens(_), _) => {}
             }
         }
-        copies.push(g.add_copy(node.op.clone(), inputs, shape)?);
+        copies.push(g.add_copy(op, inputs, shape)?);
     }
     Ok(g.with_exports(graph.map_exports(|x| Ok(copies[x.index()]))?))
 }

@@ -6,10 +6,10 @@ use std::f32::consts::LOG2_E;
 
 use lensing_chip::abi::kernels::{
     AttentionArgs, AttentionSplit, BF16_TILE_BYTES, DST_SLOTS, FP32_TILE_BYTES, KEY_CHUNK,
-    SCORE_PHASES, STATISTICS, STEPS_PER_DOUBLING,
+    MARK_BYTES, SCORE_PHASES, STATISTICS, STEPS_PER_DOUBLING,
 };
-use lensing_chip::format::{Format, TILE_SIDE};
-use lensing_graph::{MASKED, Shape};
+use lensing_chip::format::TILE_SIDE;
+use lensing_graph::MASKED;
 
 use super::KernelOp;
 use super::scratch::Scratch;
@@ -21,6 +21,13 @@ use crate::tiles::ragged;
 
 /// A longer run of keys would save little more.
 const MAX_RUN: u32 = 3 * KEY_CHUNK;
+/// Query tiles that share one passing of keys that do not fit in L1.
+const MAX_STREAMED_BLOCK: u32 = 12;
+/// How far below the exponential's ceiling a row's largest sampled score is put. The row's other scores may rise by as
+/// much, and 28 doublings are left below it.
+const SAMPLE_DOUBLINGS: f32 = 64.0;
+/// The same for the largest score of all, which only the rounding of its offset moves.
+const MAXIMUM_DOUBLINGS: f32 = 28.0;
 const SCORE_FIDELITY: Fidelity = Fidelity::HiFi2;
 const _: () = assert!(SCORE_FIDELITY as u32 == SCORE_PHASES);
 
@@ -50,6 +57,8 @@ pub struct Attention {
     /// The windows that have their own part of the table. The parts repeat for the rest.
     pub table_windows: usize,
     pub heads: usize,
+    /// Columns at the end of each head that mean nothing.
+    pub padding: usize,
     pub windows: usize,
     /// Queries in a window, without padding.
     pub queries: usize,
@@ -81,9 +90,14 @@ fn bf16_bits(value: f32) -> u32 {
     value.to_bits() >> 16
 }
 
-/// The tiles of a head's values that fit in Dst beside two batches of scores and the total weight.
-fn max_value_tiles(batch: u32) -> u32 {
-    2 * DST_SLOTS - 2 * batch - 1
+/// The tiles of a head's values that fit in Dst beside a tile of scores and the total weight.
+const MAX_VALUE_TILES: u32 = 2 * DST_SLOTS - 2;
+
+/// The lanes for so many tiles of totals, and the key tiles in a batch.
+fn lanes_and_batch(totals: u32) -> (u32, u32) {
+    const MAX_BATCH: u32 = 2;
+    let lanes = if totals < DST_SLOTS { 2 } else { 1 };
+    (lanes, MAX_BATCH.min(2 * DST_SLOTS / lanes - totals))
 }
 
 impl Attention {
@@ -105,7 +119,7 @@ impl Attention {
     }
 
     fn value_parts(&self) -> u32 {
-        self.head_tiles().div_ceil(max_value_tiles(1))
+        self.head_tiles().div_ceil(MAX_VALUE_TILES)
     }
 
     /// The cores share out one tile of queries for each head and part of the values.
@@ -121,6 +135,20 @@ impl Attention {
         let key_tiles = (self.k.tile_rows() / self.windows) as u32;
         let units_per_core = self.work_units().div_ceil(target.cores()) as u32;
         let has_local_table = self.local_table(target).is_some();
+        // Summing the weights in the padding makes room for a second lane in heads of 72 or 80.
+        let sums_in_padding = head_tiles == DST_SLOTS - 1 && self.padding >= TILE_SIDE / 2;
+        let (lanes, batch) =
+            lanes_and_batch(head_tiles.div_ceil(value_parts) + u32::from(!sums_in_padding));
+        // Among so few keys a mask often hides a row's whole first tile, as between windows that share a tile.
+        let may_hide = self.table.is_some() || self.unmasked_keys < self.keys;
+        let samples_all = may_hide && (2..=KEY_CHUNK).contains(&key_tiles);
+        let max_block = if key_tiles > MAX_RUN && self.table.is_none() {
+            MAX_STREAMED_BLOCK
+        } else {
+            STATISTICS
+        };
+        let takes_pairs = lanes == 2 && query_tiles.is_multiple_of(2) && units_per_core > 1;
+        let units_per_core = units_per_core.next_multiple_of(1 + u32::from(takes_pairs));
         AttentionSplit {
             windows: self.windows as u32,
             heads: self.heads as u32,
@@ -145,13 +173,13 @@ impl Attention {
                 _ => i32::MIN as u32,
             },
             value_parts,
-            block: STATISTICS.min(units_per_core).min(query_tiles),
+            block: max_block.min(units_per_core).min(query_tiles),
             run: MAX_RUN.min(key_tiles.next_multiple_of(KEY_CHUNK)),
-            batch: if head_tiles.div_ceil(value_parts) <= max_value_tiles(2) {
-                2
-            } else {
-                1
-            },
+            batch,
+            lanes,
+            sums_in_padding: sums_in_padding.into(),
+            takes_pairs: takes_pairs.into(),
+            samples_all: samples_all.into(),
             first_core: if has_local_table {
                 (target.cores() - target.worker_cores()) as u32
             } else {
@@ -166,8 +194,10 @@ impl Attention {
         // The result is as large as the queries.
         let budget = program.scratch_budget(&[self.q, self.k, self.v, self.q], 0);
         let mut split = self.largest_split(&program.target);
-        while self.circular_buffers(split).1.used > budget {
-            if split.run > KEY_CHUNK {
+        while self.circular_buffers(split, &program.target).1.used > budget {
+            if split.block > STATISTICS {
+                split.block = STATISTICS;
+            } else if split.run > KEY_CHUNK {
                 split.run -= KEY_CHUNK;
             } else if split.block > 1 {
                 split.block /= 2;
@@ -201,7 +231,7 @@ impl Attention {
             && slots.is_multiple_of(chunks)
     }
 
-    fn circular_buffers(&self, split: AttentionSplit) -> (AttentionArgs, Scratch) {
+    fn circular_buffers(&self, split: AttentionSplit, target: &Target) -> (AttentionArgs, Scratch) {
         const TILE_BYTES: usize = BF16_TILE_BYTES as usize;
         const CHUNK: usize = KEY_CHUNK as usize;
         let block = split.block as usize;
@@ -214,16 +244,25 @@ impl Attention {
         } else {
             0
         };
+        // A causal share can be longer than an even one, and so can those that start anew with each head of a column.
+        let even_share = self.work_units().div_ceil(target.worker_cores());
+        let units = self.work_units() / split.query_tiles as usize;
+        let max_share =
+            even_share + split.query_tiles as usize + 2 * units.div_ceil(target.grid.cols as usize);
+        // Beside a long stream of keys, the wait for the next queries costs less than their room would.
+        let is_crowded = split.key_tiles > MAX_RUN && split.qk_tiles >= DST_SLOTS;
+        let query_slots = if is_crowded { 1 } else { 2 };
         let mut scratch = Scratch::default();
         let args = AttentionArgs {
             split,
-            ones_copy: scratch.take(TILE_BYTES),
-            queries_cb: scratch.circular_buffer(2, block * qk_tiles * TILE_BYTES),
+            ones: scratch.take(TILE_BYTES),
+            queries_cb: scratch.circular_buffer(query_slots, block * qk_tiles * TILE_BYTES),
             keys_cb: scratch.circular_buffer(slots, CHUNK * (qk_tiles + mask_tiles) * TILE_BYTES),
             values_cb: scratch.circular_buffer(slots, CHUNK * (value_tiles + 1) * TILE_BYTES),
             offsets_cb: scratch.circular_buffer(1, block * TILE_BYTES),
             totals_cb: scratch.circular_buffer(1, total_tiles * FP32_TILE_BYTES as usize),
-            out_cb: scratch.circular_buffer(block, value_tiles * TILE_BYTES),
+            out_cb: scratch.circular_buffer(block, value_tiles * TILE_BYTES + MARK_BYTES as usize),
+            redo_list: scratch.take(max_share * size_of::<[u32; 2]>()),
             ..AttentionArgs::default()
         };
         (args, scratch)
@@ -246,7 +285,7 @@ impl KernelOp for Attention {
 
     fn block(&self, program: &mut Program<Launch>, out: Value) -> Result<()> {
         let split = self.split(program);
-        let (args, scratch) = self.circular_buffers(split);
+        let (args, scratch) = self.circular_buffers(split, &program.target);
         let head_cols = split.qk_tiles as usize * TILE_SIDE;
         scratch.check(program, || {
             format!("attention with {head_cols} columns to a head and its bias")
@@ -258,7 +297,12 @@ impl KernelOp for Attention {
         } else {
             1.0
         };
+        // The tile of ones is added to the offsets.
+        let shift = |doublings: f32| (-doublings / (self.scale * LOG2_E) - 1.0).to_bits();
         let args = AttentionArgs {
+            sample_shift: shift(SAMPLE_DOUBLINGS),
+            maximum_shift: shift(MAXIMUM_DOUBLINGS),
+            redo_period: program.target.options.redo_period,
             ragged_keys: ragged(self.keys),
             ragged_queries: ragged(self.queries),
             offset_limit: bf16_bits(offset_limit(self.scale)),
@@ -268,12 +312,12 @@ impl KernelOp for Attention {
                 u32::MAX
             },
             scale: (self.scale * LOG2_E * STEPS_PER_DOUBLING as f32).to_bits(),
-            gain: gain.to_bits(),
+            // The kernel adds the sums' two strips, which in the padding are one and the same.
+            gain: (gain * (1 + split.sums_in_padding) as f32).to_bits(),
             value_phases: self.value_fidelity.phases(),
             with_macros: program.target.has_load_macro.into(),
             ..args
         };
-        let ones = program.table(Shape::new(TILE_SIDE, TILE_SIDE), Format::Bf16, |_, _| 1.0);
         let (query_bias, key_places) = self.bias.unzip();
         let extent = |field| match self.mask_kind {
             MaskKind::Input(mask) => Some(PatchValue::CausalExtent(mask, field)),
@@ -294,7 +338,6 @@ impl KernelOp for Attention {
             .read(self.q, |args| &args.q)
             .read(self.k, |args| &args.k)
             .read(self.v, |args| &args.v)
-            .read(ones, |args| &args.ones)
             .read(query_bias, |args| &args.query_bias)
             .read(key_places, |args| &args.key_places)
             .read(self.key_mask, |args| &args.key_mask)

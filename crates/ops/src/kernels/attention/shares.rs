@@ -8,15 +8,18 @@ use lensing_chip::grid::CoreGrid;
 
 use crate::target::workers;
 
-/// What each core gets while all of them read from all others.
-const FAR_BYTES_PER_CYCLE: u32 = 6;
+/// What each core gets over both NoCs while all of them read from all others.
+const FAR_BYTES_PER_CYCLE: u32 = 8;
+/// What all of them get together from DRAM.
+const DRAM_BYTES_PER_CYCLE: u32 = 300;
 /// What it gets from itself and its neighbours.
 const NEAR_BYTES_PER_CYCLE: u32 = 24;
 /// What the first core of a column can read and pass on.
 const MULTICAST_BYTES_PER_CYCLE: u32 = 10;
-/// What a tile of scores takes for each tile of a head, and at least.
-const CYCLES_PER_QK_TILE: u32 = 120;
-const MIN_CYCLES: u32 = 260;
+/// What a tile of scores takes, what each tile of a query adds, and what it takes at least.
+const BASE_CYCLES: u32 = 120;
+const CYCLES_PER_QK_TILE: u32 = 35;
+const MIN_CYCLES: u32 = 185;
 /// The estimate is rough, so it must show this much gain over even shares.
 const MARGIN_PERCENT: u32 = 15;
 
@@ -50,13 +53,17 @@ fn cycles(split: AttentionSplit, grid: CoreGrid, min_rate: u32) -> u32 {
     let readers = shares.min(units);
     let rate = if is_multicast {
         min_rate
+    } else if split.qk_tiles > split.head_tiles {
+        // Every core reads the keys' places from the same pages of DRAM.
+        (DRAM_BYTES_PER_CYCLE / readers).max(1)
     } else {
         (FAR_BYTES_PER_CYCLE * grid.cores() / readers).max(min_rate)
     };
-    let key_passes = if keys_fit { 1 } else { 2 };
-    let tiles_read = key_passes * split.qk_tiles + split.head_tiles.div_ceil(split.value_parts);
+    let tiles_read = split.qk_tiles + split.head_tiles.div_ceil(split.value_parts);
     let reading = (tiles_read * BF16_TILE_BYTES / rate).saturating_mul(reads) / readers;
-    let computing = max_queries * (CYCLES_PER_QK_TILE * split.qk_tiles).max(MIN_CYCLES);
+    let computing =
+        max_queries * (BASE_CYCLES + CYCLES_PER_QK_TILE * split.qk_tiles).max(MIN_CYCLES) * 2
+            / split.lanes;
     reading.max(computing)
 }
 

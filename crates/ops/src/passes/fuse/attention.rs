@@ -125,6 +125,7 @@ impl Fuser<'_> {
             table: terms.table,
             table_windows: terms.table_windows,
             heads: form.heads,
+            padding: form.padding + padded(key_heads.length) - key_heads.length,
             windows: queries.count,
             queries: queries.length,
             keys: keys.length,
