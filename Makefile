@@ -15,7 +15,7 @@ CAT := tests/data/vit/goldens/chelsea-224.png
 PHOTO := tests/data/sam3/full/chelsea-1008.png
 
 .PHONY: demo build test test-build test-lint-and-build test-packages lint verify verify-ttsim
-.PHONY: bench bench-build bench-mini bench-vit bench-full bench-matmul bench-cpu
+.PHONY: bench bench-build bench-mini bench-vit bench-full bench-matmul bench-cpu bench-tiling
 .PHONY: compilers rust-linters python ffmpeg libheif chromium
 
 # Targets run one at a time, since cargo uses every core by itself and a benchmark must have them all. Only those that
@@ -69,7 +69,7 @@ verify: compilers
 verify-ttsim: build python
 	python3 tests/tools/same_on_ttsim.py $(LENSING) $(SCENE)
 
-bench: bench-mini bench-vit bench-matmul bench-cpu bench-full
+bench: bench-mini bench-vit bench-matmul bench-cpu bench-tiling bench-full
 
 # The CPU minutes that `make demo` may take from cold. The tests must then compile no dependency again.
 bench-build: compilers python
@@ -93,6 +93,10 @@ bench-full: build python
 # The emulator's rate, beside that of ttsim if LENSING_TTSIM names it.
 bench-matmul: compilers
 	cargo bench --locked --workspace --bench simulators
+
+# The host's time and memory for 5,000 instances in 100 megapixels.
+bench-tiling: compilers
+	cargo bench --locked --workspace --bench tiling
 
 # The full size on the CPU, beside PyTorch running Meta's code.
 bench-cpu: build $(ORACLE)/installed

@@ -9,7 +9,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _Name = str | os.PathLike[str]
 _Masks = bool | _Name | None
 _Phrases = list[str] | tuple[str, ...]
+_Tile = Literal["auto", "off"] | int
 _Result = TypeVar("_Result", bound=Detection)
 _Each = TypeVar("_Each")
 
@@ -84,6 +85,8 @@ class Detector(_Model):
         *,
         threshold: float = 0.1,
         max_instances: int | None = None,
+        tile: _Tile = "auto",
+        tile_overlap: float | None = None,
         **reading: Unpack[ReadOptions],
     ) -> Detection: ...
     @overload
@@ -94,6 +97,8 @@ class Detector(_Model):
         *,
         threshold: float = 0.1,
         max_instances: int | None = None,
+        tile: _Tile = "auto",
+        tile_overlap: float | None = None,
         **reading: Unpack[ReadOptions],
     ) -> Results[Detection]: ...
     def __call__(
@@ -103,11 +108,16 @@ class Detector(_Model):
         *,
         threshold: float = 0.1,
         max_instances: int | None = None,
+        tile: _Tile = "auto",
+        tile_overlap: float | None = None,
         **reading: Unpack[ReadOptions],
     ) -> Detection | Results[Detection]:
-        """The boxes that score above `threshold`. Of several phrases, each box goes to the one that fits it best."""
+        """The boxes that score above `threshold`. Of several phrases, each box goes to the one that fits it best.
+
+        `tile` and `tile_overlap` are as for `Segmenter`.
+        """
         asked, pixels = phrases(prompt), load(image, reading)
-        answers = self._model.detect(pixels, asked, threshold, most(max_instances))
+        answers = self._model.detect(pixels, asked, threshold, most(max_instances), (str(tile), tile_overlap))
         results = _results(Segmentation if self._masks else Detection, answers, pixels)
         return results[0] if isinstance(prompt, str) else results
 
@@ -184,6 +194,8 @@ def most(max_instances: int | None) -> int | None:
 def _results(kind: type[_Result], answers: list[_native.Answer], image: _native.Image) -> Results[_Result]:
     for phrase in (answer["prompt"] for answer in answers if answer["phrase_was_cut"]):
         warnings.warn(f'the phrase "{phrase:.40}…" has more tokens than the model reads, and was cut', stacklevel=3)
+    for saturation in filter(None, (answer["saturation"] for answer in answers)):
+        warnings.warn(saturation, stacklevel=3)
     return Results(kind(answer, image) for answer in answers)
 
 

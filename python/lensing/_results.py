@@ -32,9 +32,12 @@ def _unpacked(rles: Sequence[str], image: _native.Image) -> NDArray[np.bool_]:
     height, width = image.shape
     masks = np.empty((len(rles), height, width), np.bool_)
     for mask, rle in zip(masks, rles, strict=True):
-        runs = image.run_lengths(rle)
-        mask[:] = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(width, height).T
+        mask[:] = _pixels(image.run_lengths(rle), width, height)
     return masks
+
+
+def _pixels(runs: Sequence[int], width: int, height: int) -> NDArray[np.bool_]:
+    return np.repeat(np.arange(len(runs)) % 2 == 1, np.asarray(runs, np.int64)).reshape(width, height).T
 
 
 class _Found(ABC):
@@ -91,11 +94,16 @@ class Detection(_Found):
     """Of shape (N,)."""
     boxes: NDArray[np.float32]
     """Of shape (N, 4): left, top, right and bottom, in pixels. A box may overhang the image."""
+    tiles: int = 0
+    """How many tiles of the image were run besides the whole image."""
+    saturated: bool = False
+    """Whether the phrase fills the model's queries, so that instances may be missing."""
 
     def __init__(self, answer: _native.Answer, image: _native.Image) -> None:
         self.prompt, self.presence = answer["prompt"], answer["presence"]
         self.scores = np.array(answer["scores"], np.float32)
         self.boxes = np.array(answer["boxes"], np.float32).reshape(-1, 4)
+        self.tiles, self.saturated = answer["tiles"], answer["saturation"] is not None
         self._rles, self._image = answer["masks"], image
 
     def __len__(self) -> int:
@@ -122,6 +130,11 @@ class Segmentation(Detection):
     def masks(self) -> NDArray[np.bool_]:
         """Of shape (N, H, W). They take their memory only when first asked for."""
         return _unpacked(self._rles, self._image)
+
+    def cropped_mask(self, index: int) -> tuple[NDArray[np.bool_], tuple[int, int]]:
+        """One mask within its bounds, and the left and the top of those. It takes no memory for the rest of the image."""
+        (left, top, right, bottom), runs = self._image.cropped_run_lengths(self._rles[index])
+        return _pixels(runs, right - left, bottom - top), (left, top)
 
 
 _Result = TypeVar("_Result", bound=Detection)

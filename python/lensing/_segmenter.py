@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._images import ImageLike, ReadOptions, load
-from ._models import _Masks, _Model, _Name, _Phrases, _results, most, phrases
+from ._models import _Masks, _Model, _Name, _Phrases, _results, _Tile, most, phrases
 from ._results import Results, Segmentation
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ class Segmenter(_Model):
         *,
         threshold: float | None = None,
         max_instances: int | None = None,
+        tile: _Tile = "auto",
+        tile_overlap: float | None = None,
         like: _Examples = (),
         unlike: _Examples = (),
         **reading: Unpack[ReadOptions],
@@ -56,6 +58,8 @@ class Segmenter(_Model):
         *,
         threshold: float | None = None,
         max_instances: int | None = None,
+        tile: _Tile = "auto",
+        tile_overlap: float | None = None,
         like: _Examples = (),
         unlike: _Examples = (),
         **reading: Unpack[ReadOptions],
@@ -67,6 +71,8 @@ class Segmenter(_Model):
         *,
         threshold: float | None = None,
         max_instances: int | None = None,
+        tile: _Tile = "auto",
+        tile_overlap: float | None = None,
         like: _Examples = (),
         unlike: _Examples = (),
         **reading: Unpack[ReadOptions],
@@ -75,13 +81,18 @@ class Segmenter(_Model):
 
         `like` and `unlike` are boxes around examples of what to find and what to leave out. They need no phrase. With
         several phrases, `like` is a dict from a phrase to its boxes, and `unlike` may be.
+
+        `tile` also runs overlapping tiles of the image: "auto" where it is crowded, "off" never, and a side in pixels
+        always, which finds small objects in a large image. `tile_overlap` is a share of that side.
         """
         asked = [] if prompt is None else phrases(prompt)
         exemplars = _exemplars(like, "like", asked) + _exemplars(unlike, "unlike", asked)
         if not asked and not exemplars:
             raise ValueError("there is nothing to look for; give a phrase, or example boxes as `like`")
         pixels = load(image, reading)
-        answers = self._model.segment(pixels, asked, exemplars, threshold, most(max_instances))
+        answers = self._model.segment(
+            pixels, asked, exemplars, threshold, most(max_instances), (str(tile), tile_overlap)
+        )
         results = _results(Segmentation, answers, pixels)
         return results[0] if prompt is None or isinstance(prompt, str) else results
 

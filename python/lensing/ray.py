@@ -17,7 +17,7 @@ import ray.data
 
 from . import _native
 from ._images import ReadOptions, checked, load
-from ._models import _Masks, _Name, most, phrases
+from ._models import _Masks, _Name, _Tile, most, phrases
 from ._segmenter import Segmenter
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ _ADDED = pa.schema(
         "width": pa.int32(),
         "height": pa.int32(),
         "device": pa.string(),
+        "tiles": pa.int32(),
         "instances": pa.list_(_INSTANCE),
         "error": pa.string(),
     }
@@ -62,12 +63,15 @@ def label(
     column: str = "bytes",
     threshold: float | None = None,
     max_instances: int | None = None,
+    tile: _Tile = "auto",
+    tile_overlap: float | None = None,
     **reading: Unpack[ReadOptions],
 ) -> ray.data.Dataset:
     """A lazy data set with one row for each of `images`, whose `column` has files' contents, paths or arrays.
 
-    Each row loses its pixels, keeps its other columns, and gains `width`, `height`, `device`, `instances` and `error`.
-    An image that cannot be read has an `error` and no instances.
+    Each row loses its pixels, keeps its other columns, and gains `width`, `height`, `device`, `tiles`, `instances` and
+    `error`. An image that cannot be read has an `error` and no instances. One that is too crowded for all of them to be
+    found has both.
 
     `workers` is the number of actors. It defaults to that of the cluster's cards, and to 1 on another device.
     """
@@ -77,7 +81,7 @@ def label(
         workers = int(ray.cluster_resources().get(_CARDS, 0)) if on_cards else 1
         if workers == 0:
             raise _native.DeviceError(f'the Ray cluster has no card (resource {_CARDS}); add one, or give device="cpu"')
-    question = (phrases(prompts), threshold, most(max_instances))
+    question = (phrases(prompts), threshold, most(max_instances), (str(tile), tile_overlap))
     return images.map_batches(
         _Labeller,
         fn_constructor_args=((model, masks, device, precision), question, column, reading),
@@ -92,7 +96,7 @@ class _Labeller:
     def __init__(
         self,
         model: tuple[_Name | None, _Masks, str, str],
-        question: tuple[list[str], float | None, int | None],
+        question: tuple[list[str], float | None, int | None, tuple[str, float | None]],
         column: str,
         reading: ReadOptions,
     ) -> None:
@@ -121,12 +125,19 @@ class _Labeller:
             pixels = load(b"" if image is None else image, self.reading)
         except (OSError, ValueError) as error:
             return {"instances": [], "error": str(error)}
-        asked, threshold, max_instances = self.question
-        answers = self.model._model.segment(pixels, asked, [], threshold, max_instances)
+        asked, threshold, max_instances, tiles = self.question
+        answers = self.model._model.segment(pixels, asked, [], threshold, max_instances, tiles)
         instances = [
             {"prompt": phrase, "score": score, "box_xyxy": box, "mask_rle": {"size": pixels.shape, "counts": rle}}
             for phrase, answer in zip(asked, answers, strict=True)
             for score, box, rle in zip(answer["scores"], answer["boxes"], answer["masks"], strict=True)
         ]
         height, width = pixels.shape
-        return {"width": width, "height": height, "device": self.model.device, "instances": instances}
+        return {
+            "width": width,
+            "height": height,
+            "device": self.model.device,
+            "tiles": max(answer["tiles"] for answer in answers),
+            "instances": instances,
+            "error": next(filter(None, (answer["saturation"] for answer in answers)), None),
+        }

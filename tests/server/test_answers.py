@@ -166,7 +166,7 @@ def test_the_server_describes_itself(server: Server) -> None:
     for name, value in {"Info": info, "Health": health, "Device": health["devices"][0], "Answer": answer}.items():
         assert value.keys() == schemas[name]["properties"].keys()
     assert schemas["Prompts"]["maxItems"] == info["limits"]["prompts"]
-    assert schemas["MaxInstances"]["maximum"] == info["limits"]["max_instances"]
+    assert schemas["MaxInstances"]["maximum"] == info["limits"]["tiled_instances"]
     families = {family.name: family for family in text_string_to_metric_families(server.call("/metrics").body.decode())}
     assert {"route": "/predict", "status": "200"} in [sample.labels for sample in families["lensing_requests"].samples]
     assert families["lensing_device_up"].samples[0].value == 1

@@ -165,7 +165,7 @@ def test_any_request_can_be_stopped(page: Page, both: Server, address: str) -> N
 
 
 def test_results_that_the_server_cut_are_called_so(page: Page) -> None:
-    page.route("**/predict_raw?*", lambda route: route.fallback(url=route.request.url.replace("=200", "=2")))
+    page.route("**/predict_raw?*", lambda route: route.fallback(url=route.request.url.replace("=100000", "=2")))
     search(page, "car")
     expect_shown(page, 2)
     expect(page.locator("#groups")).to_contain_text("the best 2 of more")

@@ -3,8 +3,10 @@
 #![forbid(unsafe_code)]
 
 pub mod answers;
+pub mod labelling;
 pub mod locate;
 pub mod rows;
+pub mod scripted;
 pub mod stages;
 
 use std::fmt::Debug;

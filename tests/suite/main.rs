@@ -18,6 +18,7 @@ mod sam3;
 mod samples;
 mod selftest;
 mod signals;
+mod tiling;
 mod tiny_vits;
 mod trained;
 mod vits;

@@ -5,7 +5,7 @@ use lensing::model::TaskKind;
 use lensing::{AnyModel, Device, Prompt};
 use lensing_dataset::{ModelId, ModelRunner, Remote, Skipped};
 
-use crate::options::{Devices, SegmenterOptions};
+use crate::options::{Devices, SegmenterOptions, TileOptions};
 use crate::read_args::ReadArgs;
 
 /// The longest list in a summary, and the line that ends a longer one.
@@ -14,6 +14,8 @@ pub const MORE: &str = "  and more; --json lists all";
 
 #[derive(clap::Args)]
 pub struct Labeller {
+    #[command(flatten)]
+    pub tiles: TileOptions,
     #[command(flatten)]
     segmenter: SegmenterOptions,
     #[command(flatten)]
@@ -35,9 +37,11 @@ impl Labeller {
             .segmenter
             .masks
             .describe(self.segmenter.name(TaskKind::Segment));
+        let mut model = self.on_cpu()?;
         Ok(ModelId {
             name,
-            weights: self.on_cpu()?.fingerprint(),
+            weights: model.fingerprint(),
+            queries: model.phrase_segmenter()?.queries(),
         })
     }
 

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use lensing::Detector;
 use lensing::model::{Search, TaskKind};
 use lensing::report::Report;
+use lensing::{Detector, ModelPool};
 
-use crate::options::{Drawing, MaskOptions, Options, about};
-use crate::{dump, print, progress, table, warn};
+use crate::options::{Drawing, MaskOptions, Options, TileOptions, about};
+use crate::{dump, print, print_json, progress, table, warn};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,6 +28,8 @@ pub struct Arguments {
     /// Keep at most this many boxes for each phrase
     #[arg(long, value_name = "COUNT")]
     max_instances: Option<NonZeroUsize>,
+    #[command(flatten)]
+    tiles: TileOptions,
     #[command(flatten)]
     masks: MaskOptions,
     #[command(flatten)]
@@ -58,21 +60,24 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ..Search::new(phrases)
     };
     search.check()?;
+    let tiling = arguments.tiles.tiling()?;
     let started = Instant::now();
     let image = options.image(file)?;
     let decoding = started.elapsed();
+    tiling.check(image.width(), image.height(), &[])?;
     let (overlay, dump) = drawing.outputs(options, &[file, model])?;
 
-    let mut model = options.load(|device| masks.load(TaskKind::Detect, model, device))?;
-    let bar = progress::watch(&mut model);
-    let prepared = model.prepare(&image)?;
-    let found = model
-        .detector()?
-        .detect(&prepared, &search, options.stages())?
-        .finish();
+    let pool =
+        ModelPool::new(options.load_all(|device| masks.load(TaskKind::Detect, model, device))?);
+    let bar = progress::watch(&mut pool.lock(0));
+    let prepared = pool.preparer().prepare(&image)?;
+    let found = pool
+        .tiler(&image, &prepared, tiling)
+        .watched(progress::count_tiles(&bar))
+        .detect(&search, options.stages())?;
     drop(bar);
     let report = Report::detected(
-        about(&model, &image, decoding),
+        about(&pool.lock(0), &image, decoding),
         *threshold,
         drawing.format(options),
         &found,
@@ -85,9 +90,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if let Some(output) = dump {
         output.write(&dump::vit_stages(found.stages())?)?;
     }
-    print(&if options.json {
-        serde_json::to_string(&report)?
-    } else {
-        table::instances(&report, "searched", "best score")
-    })
+    if options.json {
+        return print_json(&report);
+    }
+    print(&table::instances(&report, "searched", "best score"))
 }

@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use lensing::report::saturation_warning;
 use lensing_dataset::eval::{Annotations, Evaluation, LVIS_MAX_DETECTIONS, Precisions, Scores};
 use lensing_dataset::{Classes, ImageQuery, LabelRules, RunOptions, Skipped, Watcher};
 use serde::Serialize;
 
 use crate::collection::{Incomplete, Labeller, counted, share, skipped_lines};
 use crate::watcher::Progress;
-use crate::{print, printable};
+use crate::{print, printable, table};
 
 /// The most detections of one category in one image that pycocotools counts.
 const COCO_MAX_DETECTIONS: usize = 100;
@@ -44,6 +45,7 @@ pub struct Arguments {
 #[derive(Serialize)]
 struct Report {
     images: usize,
+    tiles: usize,
     devices: Vec<String>,
     threshold: f32,
     max_instances: usize,
@@ -70,6 +72,7 @@ fn evaluate(arguments: &Arguments, watcher: &dyn Watcher) -> Result<Report> {
         ..
     } = arguments;
     let threshold = arguments.threshold;
+    let tiling = source.tiles.tiling()?;
     let first = arguments.first.map_or(usize::MAX, NonZeroUsize::get);
     let truth = Annotations::open(annotations, first, &|warning| watcher.warn(warning))?;
     let phrases: Vec<_> = truth
@@ -114,9 +117,11 @@ fn evaluate(arguments: &Arguments, watcher: &dyn Watcher) -> Result<Report> {
     let question = RunOptions {
         floor: threshold,
         options: source.read.options(),
+        tiling,
     };
     let mut evaluation = Evaluation::new(&truth);
     let mut devices = BTreeSet::new();
+    let mut tiles = 0;
     let mut skipped = Vec::new();
     source
         .runner()?
@@ -133,6 +138,14 @@ fn evaluate(arguments: &Arguments, watcher: &dyn Watcher) -> Result<Report> {
                         [found.width, found.height],
                         &selection.labels(&found)?,
                     )?;
+                    for phrase in found.saturated_phrases() {
+                        watcher.warn(&format!(
+                            "{}: {}",
+                            files[place],
+                            saturation_warning(phrase, found.tiles)
+                        ));
+                    }
+                    tiles += found.tiles;
                     devices.insert(found.device);
                 }
                 Err(error) => skipped.push(Skipped::new(files[place], error).told(watcher)),
@@ -148,6 +161,7 @@ fn evaluate(arguments: &Arguments, watcher: &dyn Watcher) -> Result<Report> {
     let devices = Vec::from_iter(devices);
     Ok(Report {
         images,
+        tiles,
         devices,
         threshold,
         max_instances,
@@ -161,6 +175,7 @@ impl Report {
     fn table(&self) -> String {
         let Self {
             images,
+            tiles,
             devices,
             threshold,
             max_instances,
@@ -201,9 +216,10 @@ impl Report {
             ),
             false => ("", String::new()),
         };
+        let tiles = table::in_tiles(*tiles);
         let mut lines = vec![
             printable(&format!(
-                "{} evaluated on {}",
+                "{} evaluated on {}{tiles}",
                 counted(*images, "image"),
                 devices.join(", ")
             )),

@@ -123,6 +123,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         source,
         ..
     } = arguments;
+    // A bad size or overlap is refused before anything is written.
+    source.tiles.tiling()?;
     let progress = Progress::new();
     let selection = arguments.selection(&progress)?;
     let exports = arguments.exports();
@@ -132,6 +134,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         rules: selection,
         floor: *floor,
         options: source.read.options(),
+        tile: source.tiles.tile,
+        tile_overlap: source.tiles.tile_overlap,
         exports,
         val: arguments.val,
     };
@@ -150,6 +154,8 @@ fn table(summary: &LabelSummary, job: &Labelling) -> String {
         images,
         images_run,
         images_empty,
+        tiling,
+        tiles,
         devices,
         classes,
         overlaps,
@@ -172,6 +178,12 @@ fn table(summary: &LabelSummary, job: &Labelling) -> String {
             images - images_run
         ),
     ];
+    if *tiles > 0 {
+        lines.push(format!(
+            "{tiles} tiles besides the whole images, with --tile {}",
+            tiling.size()
+        ));
+    }
     if *other_files > 0 {
         let files = counted(*other_files, "other file");
         lines.push(format!("{files} passed over, not named as images"));

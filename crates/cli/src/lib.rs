@@ -128,6 +128,16 @@ fn print(text: &str) -> anyhow::Result<()> {
     writeln!(io::stdout(), "{text}").context("cannot write the results")
 }
 
+/// [`print`] for JSON that may be too long to hold twice.
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    serde_json::to_writer(&mut out, value)
+        .map_err(io::Error::from)
+        .and_then(|()| writeln!(out))
+        .and_then(|()| out.flush())
+        .context("cannot write the results")
+}
+
 fn warn(warnings: Vec<String>) {
     for warning in warnings {
         tell(&format!("warning: {warning}"));

@@ -134,7 +134,7 @@ fn locate_in_video(arguments: &Arguments, question: Question, mut clip: Clip) ->
         options.dump.as_deref(),
         &[file, model],
     )?;
-    let run = move |model: &mut AnyModel, image: &Prepared| {
+    let run = move |model: &mut AnyModel, _: &lensing::Image, image: &Prepared| {
         model.locator()?.answer(image, &question, Stages::Skip)
     };
     let mut labels = Vec::new();

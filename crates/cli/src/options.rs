@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use lensing::graph::Stages;
 use lensing::model::TaskKind;
 use lensing::report::{About, MaskFormat};
-use lensing::{AnyModel, Device, Image, Precision, default_model};
+use lensing::{AnyModel, Device, Image, Precision, TileSize, Tiling, default_model};
 
 use crate::output::Output;
 use crate::read_args::ReadArgs;
@@ -71,6 +71,24 @@ impl SegmenterOptions {
 
     pub fn load(&self, task: TaskKind, device: &Device) -> lensing::Result<AnyModel> {
         self.masks.load(task, self.name(task), device)
+    }
+}
+
+/// For commands that find every instance of a phrase.
+#[derive(clap::Args)]
+pub struct TileOptions {
+    /// Also run overlapping tiles of the image: auto does so where it is crowded, and a size always, which finds
+    /// small objects in a large image [default: auto; for label, as in the last run]
+    #[arg(long, value_name = "auto|off|PIXELS", allow_negative_numbers = true)]
+    pub tile: Option<TileSize>,
+    /// The share of a tile's side that its neighbour covers too, from 0.05 to 0.5 [default: 0.25]
+    #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
+    pub tile_overlap: Option<f32>,
+}
+
+impl TileOptions {
+    pub fn tiling(&self) -> lensing::Result<Tiling> {
+        Tiling::default().with(self.tile, self.tile_overlap)
     }
 }
 
@@ -143,9 +161,9 @@ impl Devices {
 /// For commands that run one model on one device.
 #[derive(clap::Args)]
 pub struct Options {
-    /// auto, card, card:N, emulator, emulator:p150-140, emulator:p100, ttsim or cpu
+    /// auto, card, card:N, emulator, emulator:p150-140, emulator:p100, ttsim or cpu; for tiles, repeat it or give card:all
     #[arg(long, default_value = "auto")]
-    device: String,
+    device: Vec<String>,
     /// exact or fast; the CPU always computes in fp32
     #[arg(long, default_value = "exact")]
     precision: Precision,
@@ -186,11 +204,30 @@ impl Options {
         &self,
         load: impl FnOnce(&Device) -> lensing::Result<AnyModel>,
     ) -> Result<AnyModel> {
-        let model = load(&Device::open(&self.device, self.precision)?)?;
-        if self.device.eq_ignore_ascii_case("auto") {
+        ensure!(
+            self.device.len() == 1,
+            "only the tiles of `segment` and `detect` are shared among devices; give --device once"
+        );
+        let model = load(&Device::open(&self.device[0], self.precision)?)?;
+        if self.device[0].eq_ignore_ascii_case("auto") {
             tell(&format!("running on {}", model.device().name()));
         }
         Ok(model)
+    }
+
+    /// The same for a command whose image tiles several devices can share.
+    pub fn load_all(
+        &self,
+        load: impl Fn(&Device) -> lensing::Result<AnyModel>,
+    ) -> Result<Vec<AnyModel>> {
+        match &self.device[..] {
+            [one] if !one.eq_ignore_ascii_case("card:all") => Ok(vec![self.load(load)?]),
+            several => Devices {
+                device: several.into(),
+                precision: self.precision,
+            }
+            .load(load),
+        }
     }
 }
 

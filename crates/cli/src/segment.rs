@@ -1,19 +1,18 @@
 //! `lensing segment`.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use lensing::graph::Stages;
-use lensing::model::{Exemplar, Pending, Phrases, Prepared, TaskKind};
+use lensing::model::{Exemplar, Phrases, Prepared, TaskKind};
 use lensing::report::Report;
-use lensing::{AnyModel, Clicks};
+use lensing::{AnyModel, Clicks, Image, ModelPool, Prompt, TileSize};
 
-use crate::options::{Drawing, Options, SegmenterOptions, about};
+use crate::options::{Drawing, Options, SegmenterOptions, TileOptions, about};
 use crate::video::{Annotated, Clip, Footage, VideoOptions};
-use crate::{dump, print, progress, table, warn};
+use crate::{dump, print, print_json, progress, table, warn};
 
 const BOX: &str = "X0,Y0,X1,Y1";
 const EXAMPLE: &str = "[PHRASE=]X0,Y0,X1,Y1";
@@ -38,6 +37,8 @@ pub struct Arguments {
     /// Keep at most this many instances for each phrase [default: all]
     #[arg(long, value_name = "COUNT")]
     max_instances: Option<usize>,
+    #[command(flatten)]
+    tiles: TileOptions,
     #[command(flatten)]
     model: SegmenterOptions,
     #[command(flatten)]
@@ -117,6 +118,7 @@ enum Request {
 impl Arguments {
     fn request(&self) -> Result<Request> {
         let phrases = self.phrases()?;
+        let tiling = self.tiles.tiling()?;
         let mut clicks = Clicks::new();
         for &xy in &self.clicks.click {
             clicks = clicks.at(xy);
@@ -131,6 +133,10 @@ impl Arguments {
                 phrases == Phrases::default(),
                 "--click, --not, --box and --candidates are for one object, and --prompt, --like, --unlike, --threshold \
                  and --max-instances for every instance of a phrase; give one kind"
+            );
+            ensure!(
+                !matches!(tiling.size(), TileSize::Pixels(_)),
+                "clicks and --box work only on the whole image; leave out --tile"
             );
             return Ok(Request::Clicks(clicks));
         }
@@ -180,15 +186,24 @@ impl Arguments {
         })
     }
 
-    /// The model, and the threshold that its instances will have passed.
-    fn load_for_phrases(&self) -> Result<(AnyModel, f32)> {
-        let mut model = self
+    /// The checked prompts about `image`.
+    fn prompts(&self, phrases: &Phrases, image: &Image) -> Result<Vec<Prompt>> {
+        let prompts = phrases.prompts(image.width(), image.height())?;
+        self.tiles
+            .tiling()?
+            .check(image.width(), image.height(), &prompts)?;
+        Ok(prompts)
+    }
+
+    /// The model on each device, and the threshold that its instances will have passed.
+    fn load_for_phrases(&self) -> Result<(Vec<AnyModel>, f32)> {
+        let mut models = self
             .options
-            .load(|device| self.model.load(TaskKind::Segment, device))?;
+            .load_all(|device| self.model.load(TaskKind::Segment, device))?;
         let threshold = self
             .threshold
-            .unwrap_or(model.phrase_segmenter()?.default_threshold());
-        Ok((model, threshold))
+            .unwrap_or(models[0].phrase_segmenter()?.default_threshold());
+        Ok((models, threshold))
     }
 }
 
@@ -222,36 +237,27 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let (overlay, dump) = drawing.outputs(options, &[file, model.name(task)])?;
 
-    let mut results = Vec::new();
-    let (model, threshold) = match request {
+    let (model, threshold, results) = match request {
         Request::Phrases(phrases) => {
-            let prompts = phrases.prompts(image.width(), image.height())?;
-            let (mut model, threshold) = arguments.load_for_phrases()?;
-            let _bar = progress::watch(&mut model);
-            let prepared = model.prepare(&image)?;
-            model.phrase_segmenter()?.segment(
-                &prepared,
-                &prompts,
-                options.stages(),
-                &mut |answer| {
-                    results.push(answer.finish());
-                    ControlFlow::Continue(())
-                },
-            )?;
-            (model, threshold)
+            let prompts = arguments.prompts(&phrases, &image)?;
+            let (mut models, threshold) = arguments.load_for_phrases()?;
+            let bar = progress::watch(&mut models[0]);
+            let prepared = models[0].prepare(&image)?;
+            let results = ModelPool::new(&mut models)
+                .tiler(&image, &prepared, arguments.tiles.tiling()?)
+                .watched(progress::count_tiles(&bar))
+                .segment(&prompts, options.stages())?;
+            (models.swap_remove(0), threshold, results)
         }
         Request::Clicks(clicks) => {
             clicks.check(image.width(), image.height())?;
             let mut model = options.load(|device| model.load(task, device))?;
             let _bar = progress::watch(&mut model);
             let prepared = model.prepare(&image)?;
-            results.push(
-                model
-                    .click_segmenter()?
-                    .click(&prepared, &clicks, options.stages())?
-                    .finish(),
-            );
-            (model, 0.0)
+            let found = model
+                .click_segmenter()?
+                .click(&prepared, &clicks, options.stages())?;
+            (model, 0.0, vec![found.finish()])
         }
     };
     let report = Report::segmented(
@@ -270,7 +276,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     if options.json {
         let buffers = model.buffers().into_iter().collect();
-        return print(&serde_json::to_string(&Json { report, buffers })?);
+        return print_json(&Json { report, buffers });
     }
     print(&table::instances(&report, "segmented", "presence"))
 }
@@ -283,20 +289,21 @@ fn segment_video(arguments: &Arguments, phrases: &Phrases, mut clip: Clip) -> Re
         options,
         ..
     } = arguments;
-    let prompts = phrases.prompts(clip.first.image.width(), clip.first.image.height())?;
+    let prompts = arguments.prompts(phrases, &clip.first.image)?;
+    let tiling = arguments.tiles.tiling()?;
     clip.plan_outputs(
         drawing.overlay.as_deref(),
         options.dump.as_deref(),
         &[file, model.name(TaskKind::Segment)],
     )?;
-    let (model, threshold) = arguments.load_for_phrases()?;
-    let run = move |model: &mut AnyModel, image: &Prepared| {
-        model
-            .phrase_segmenter()?
-            .segment_all(image, &prompts, Stages::Skip)
+    let (mut others, threshold) = arguments.load_for_phrases()?;
+    let model = others.remove(0);
+    let run = move |model: &mut AnyModel, image: &Image, prepared: &Prepared| {
+        ModelPool::new([model].into_iter().chain(&mut others))
+            .tiler(image, prepared, tiling)
+            .segment(&prompts, Stages::Skip)
     };
-    clip.annotate("instance", model, run, |image, about, pending, draw| {
-        let results: Vec<_> = pending.into_iter().map(Pending::finish).collect();
+    clip.annotate("instance", model, run, |image, about, results, draw| {
         let json = Report::segmented(about, threshold, drawing.mask_format, &results)?;
         Ok(Annotated {
             picture: draw.then(|| lensing::overlay(image, &results)),

@@ -7,8 +7,9 @@ use crate::printable;
 
 /// A block for each prompt, with a line for each instance. `presence` is what the model's presence is called.
 pub fn instances(report: &Report, verb: &str, presence: &str) -> String {
+    let tiles = in_tiles(report.tiles);
     let mut lines = vec![format!(
-        "{}x{} pixels, {verb} on {}",
+        "{}x{} pixels, {verb} on {}{tiles}",
         report.width, report.height, report.device
     )];
     for result @ PromptReport {
@@ -41,6 +42,14 @@ pub fn instances(report: &Report, verb: &str, presence: &str) -> String {
         }
     }
     lines.join("\n")
+}
+
+/// The end of a line that says what was run, if any image `tiles` were.
+pub fn in_tiles(tiles: usize) -> String {
+    match tiles {
+        0 => String::new(),
+        _ => format!(", whole and in {tiles} tiles"),
+    }
 }
 
 /// The heading of [`area`]'s column, if there is one.

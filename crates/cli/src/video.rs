@@ -176,7 +176,7 @@ impl Clip {
         self,
         noun: &str,
         mut model: AnyModel,
-        mut run: impl FnMut(&mut AnyModel, &Prepared) -> lensing::Result<R> + Send + 'static,
+        mut run: impl FnMut(&mut AnyModel, &Image, &Prepared) -> lensing::Result<R> + Send + 'static,
         mut finish: impl FnMut(&Image, About, R, bool) -> Result<Annotated<J>>,
     ) -> Result<()> {
         let Self {
@@ -206,7 +206,7 @@ impl Clip {
         let run = move |prepared: Result<(Prepared, Frame)>| {
             let (image, frame) = prepared?;
             anyhow::Ok((
-                run(&mut model, &image)?,
+                run(&mut model, &frame.image, &image)?,
                 about(&model, &frame.image, frame.decoding),
                 frame,
             ))

@@ -1,6 +1,7 @@
 //! What the model found in one image, in the form that the journal stores and a server sends.
 
 use anyhow::{Context, Result};
+use lensing::model::saturates;
 use lensing::{Mask, Segmentation};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,9 @@ pub struct ImageResults {
     pub height: u32,
     /// What computed the answers.
     pub device: String,
+    /// How many image tiles were run besides the whole image.
+    #[serde(default)]
+    pub tiles: usize,
     pub(crate) results: Vec<PhraseResult>,
 }
 
@@ -22,6 +26,9 @@ pub(crate) struct PhraseResult {
     presence: f32,
     /// Best first.
     instances: Vec<StoredInstance>,
+    /// Whether it fills the model's queries, so that instances may be missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    saturated: bool,
     /// How many more a server found than it would send.
     #[serde(default, skip_serializing)]
     num_omitted: usize,
@@ -63,6 +70,7 @@ impl From<&Segmentation> for PhraseResult {
             prompt: result.phrase().into(),
             presence: result.presence(),
             instances,
+            saturated: result.is_saturated(),
             num_omitted: 0,
         }
     }
@@ -86,6 +94,22 @@ impl ImageResults {
 
     pub(crate) fn phrases(&self) -> impl Iterator<Item = &str> {
         self.results.iter().map(|answer| answer.prompt.as_str())
+    }
+
+    /// The phrases of which instances may be missing, since they fill the model's queries.
+    pub fn saturated_phrases(&self) -> impl Iterator<Item = &str> {
+        let saturated = self.results.iter().filter(|answer| answer.saturated);
+        saturated.map(|answer| answer.prompt.as_str())
+    }
+
+    /// Works out which phrases are saturated, in the results of a release that did not tell.
+    pub(crate) fn mark_saturated(&mut self, queries: usize) {
+        for answer in &mut self.results {
+            answer.saturated = saturates(
+                answer.instances.iter().map(|instance| instance.score),
+                queries,
+            );
+        }
     }
 
     /// Whether no mask is damaged, as one from outside this process may be.

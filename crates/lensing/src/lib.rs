@@ -16,6 +16,7 @@
 //!
 //! [`Segmenter`], [`Detector`], [`Locator`], [`Classifier`] and [`Embedder`] each do one task. [`AnyModel`] holds any of
 //! their models, with the steps of a task apart, so that a [`Pipeline`] can overlap the host's work with the device's.
+//! A [`ModelPool`] shares the tiles of one image among several devices.
 //!
 //! A model from PyTorch runs through [`onnx`]. For more control, it is read with [`Pretrained`], built with [`graph`], and run through [`Device::capture`]. [`Compare`] finds
 //! its first wrong layer, [`Device::inspect`] shows its plan, and [`Profiler`] shows where its time goes.
@@ -30,6 +31,7 @@ pub mod graph;
 pub mod locate;
 pub mod onnx;
 mod pipeline;
+mod pool;
 mod pretrained;
 mod profile;
 mod registry;
@@ -41,10 +43,11 @@ pub use any_model::AnyModel;
 pub use compare::{Compare, Comparison, Difference};
 pub use device::{Device, Precision};
 pub use lensing_media::{
-    Alpha, Bands, Exif, Image, ImageError, Interpolation, Mask, ReadOptions, Reading, SampleRange,
-    Samples, Scaling,
+    Alpha, Bands, Exif, Image, ImageError, Interpolation, Mask, ReadOptions, Reading, Rect,
+    SampleRange, Samples, Scaling,
 };
 pub use lensing_model as model;
+pub use lensing_model::tiling::{TileSize, Tiling};
 pub use lensing_model::{
     Classification, Clicks, DetectedBox, Detection, Embedding, Error, ErrorKind, Instance, Label,
     Prompt, Result, Segmentation, Timing, overlay,
@@ -52,6 +55,7 @@ pub use lensing_model::{
 pub use lensing_model_vit::{Pixels, Preprocessor, Resize};
 pub use lensing_runtime::shutdown::wait_for_cards;
 pub use pipeline::Pipeline;
+pub use pool::{ModelPool, Tiler};
 pub use pretrained::Pretrained;
 pub use profile::{Activity, Profile, ProfiledOp, Profiler, Times};
 pub use registry::{default_model, stored_tensors};

@@ -1,16 +1,18 @@
-//! Binary masks, kept as run lengths so that hundreds of them fit in memory at any image size.
+//! Binary masks, kept as a bounding box and the runs of its columns, so that a mask's cost follows its object's size
+//! and not its image's.
 
-use std::io::Write;
+use std::io;
 use std::ops::Range;
 
-use crate::ImageError;
 use crate::image::check_size;
+use crate::{ImageError, Rect};
 
 /// The pixels of an image that belong to one instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mask {
     width: u32,
     height: u32,
+    bounds: Rect,
     runs: Vec<u32>,
 }
 
@@ -45,6 +47,11 @@ impl Mask {
         self.height
     }
 
+    /// The smallest rectangle around its pixels, or zeros if it has none.
+    pub fn bounds(&self) -> Rect {
+        self.bounds
+    }
+
     /// The number of pixels in the mask.
     pub fn area(&self) -> u64 {
         self.runs
@@ -63,30 +70,17 @@ impl Mask {
     /// One byte for each pixel, in rows from the top: 255 in the mask and 0 outside.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.width as usize * self.height as usize);
-        self.write_rows(&mut bytes)
+        self.for_each_row(0..self.height, |row| io::Write::write_all(&mut bytes, row))
             .expect("a vector takes every write");
         bytes
     }
 
-    /// [`Mask::to_bytes`] as an 8-bit grey PNG file.
-    pub fn to_png(&self) -> Result<Vec<u8>, ImageError> {
-        let mut file = Vec::new();
-        let mut encoder = png::Encoder::new(&mut file, self.width, self.height);
-        // A row differs little from the one above, and the fastest compressor is made for runs of zeros.
-        encoder.set_compression(png::Compression::Fastest);
-        encoder.set_filter(png::Filter::Up);
-        let written = encoder.write_header().and_then(|mut writer| {
-            let mut stream = writer.stream_writer()?;
-            self.write_rows(&mut stream)?;
-            stream.finish()?;
-            writer.finish()
-        });
-        written.map_err(|error| ImageError::Encoding(error.to_string()))?;
-        Ok(file)
-    }
-
-    /// Makes each row from the one above, so that no image of the whole mask is needed.
-    fn write_rows(&self, out: &mut impl Write) -> std::io::Result<()> {
+    /// Makes each row from the one above, so that no image of the whole mask is needed. No pixel is above `rows`.
+    pub(crate) fn for_each_row(
+        &self,
+        rows: Range<u32>,
+        mut take: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut flips: Vec<(u32, u32)> = self
             .strips()
             .flat_map(|(x, ys)| [(ys.start, x), (ys.end, x)])
@@ -94,11 +88,11 @@ impl Mask {
         flips.sort_unstable();
         let mut flips = flips.into_iter().peekable();
         let mut row = vec![0u8; self.width as usize];
-        for y in 0..self.height {
+        for y in rows {
             while let Some((_, x)) = flips.next_if(|&(at, _)| at == y) {
                 row[x as usize] ^= u8::MAX;
             }
-            out.write_all(&row)?;
+            take(&row)?;
         }
         Ok(())
     }
@@ -154,17 +148,38 @@ impl RunLengths {
         if rest > 0 {
             self.lengths.push(rest);
         }
-        Mask {
+        let mut mask = Mask {
             width,
             height,
+            bounds: Rect::default(),
             runs: self.lengths,
-        }
+        };
+        let strips = mask
+            .strips()
+            .map(|(x, ys)| Rect::new([x, ys.start, x + 1, ys.end]));
+        let around = |so_far: Rect, next: Rect| Rect {
+            left: so_far.left,
+            top: so_far.top.min(next.top),
+            right: next.right,
+            bottom: so_far.bottom.max(next.bottom),
+        };
+        mask.bounds = strips.reduce(around).unwrap_or_default();
+        mask
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn bounds_enclose_every_pixel_and_no_more() {
+        let bounds_of = |runs: &[u32]| Mask::from_run_lengths(4, 5, runs).unwrap().bounds().edges();
+        assert_eq!(bounds_of(&[20]), [0; 4]);
+        assert_eq!(bounds_of(&[0, 20]), [0, 0, 4, 5]);
+        assert_eq!(bounds_of(&[7, 2, 2, 1, 8]), [1, 1, 3, 4]);
+        assert_eq!(bounds_of(&[9, 2, 9]), [1, 0, 3, 5]);
+    }
 
     #[test]
     fn given_runs_are_tidied_and_must_cover_the_image() {

@@ -9,7 +9,7 @@ use lensing_media::Image;
 use lensing_model::{
     BuiltIn, Clicks, Decoded, Error, Instance, Listener, Model, NamedStages, Pending, Prepared,
     Preparer, Prompt, Receiver, Result, Role, SegmentByClick, SegmentByPhrase, Segmentation,
-    Session, Timing, Workload, box_in_pixels, sigmoid, timed,
+    Session, Timing, Workload, box_in_pixels, saturates, sigmoid, timed,
 };
 use lensing_model_sam2::{Batch, Replay};
 use lensing_weights::Checkpoint;
@@ -144,6 +144,7 @@ impl Sam3 {
             .map(|&logit| sigmoid(logit) * presence)
             .collect();
         let threshold = prompt.threshold.unwrap_or(self.default_threshold());
+        let is_saturated = saturates(scores.iter().copied(), scores.len());
         let mut chosen = ranked(&scores, threshold);
         let omitted = chosen.len().saturating_sub(prompt.max_instances);
         chosen.truncate(prompt.max_instances);
@@ -165,7 +166,8 @@ impl Sam3 {
             });
             Segmentation::new(&phrase, presence, instances, timing, kept)
                 .with_cuts(tokens.cut, omitted)
-        }))
+        })
+        .with_saturation(is_saturated))
     }
 
     /// Brings the features of `image` into the network's states, and returns the stages that are kept.
@@ -334,6 +336,10 @@ fn click_branch(
 impl SegmentByPhrase for Sam3 {
     fn default_threshold(&self) -> f32 {
         Prompt::DEFAULT_THRESHOLD
+    }
+
+    fn queries(&self) -> Option<usize> {
+        Some(self.config().decoder.num_queries)
     }
 
     fn segment(

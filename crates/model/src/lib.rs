@@ -18,15 +18,16 @@ mod scores;
 mod session;
 mod steps;
 mod tasks;
+pub mod tiling;
 
 pub use error::{Error, ErrorKind, Result};
 pub use family::{BuiltIn, Family, Source, fingerprint};
 pub use lensing_weights::ModelFiles;
 pub use masks::WithMasks;
 pub use model::{Listener, Model, OwnedInput, Role, TaskKind, Workload};
-pub use scores::{box_in_pixels, sigmoid};
+pub use scores::{box_in_pixels, saturates, sigmoid};
 pub use session::{Network, Session};
-pub use steps::{Pending, Prepared, Preparer, Timing, timed};
+pub use steps::{Backlog, Pending, Prepared, Preparer, Timing, timed};
 pub use tasks::classify::{Classification, Classify, Label};
 pub use tasks::click::{Candidate, Clicks, Decoded, Point, SegmentByClick};
 pub use tasks::detect::{Detect, DetectedBox, Detection, Search};

@@ -114,6 +114,7 @@ impl WithMasks {
                     drafts,
                     presence: found.best_scores()[place],
                     phrase_was_cut: found.phrases_cut()[place],
+                    is_saturated: found.saturated()[place],
                     omitted,
                     timing,
                     stages,
@@ -167,6 +168,7 @@ impl WithMasks {
             drafts,
             presence,
             phrase_was_cut: false,
+            is_saturated: false,
             omitted,
             timing,
             stages: answer.stages,
@@ -188,6 +190,7 @@ struct PhraseBoxes {
     drafts: Drafts,
     presence: f32,
     phrase_was_cut: bool,
+    is_saturated: bool,
     omitted: usize,
     timing: Timing,
     stages: NamedStages,
@@ -200,6 +203,7 @@ impl PhraseBoxes {
             mut drafts,
             presence,
             phrase_was_cut,
+            is_saturated,
             omitted,
             mut timing,
             stages,
@@ -214,6 +218,7 @@ impl PhraseBoxes {
             Segmentation::new(&phrase, presence, instances, timing, stages)
                 .with_cuts(phrase_was_cut, omitted)
         })
+        .with_saturation(is_saturated)
     }
 }
 

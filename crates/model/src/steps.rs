@@ -1,6 +1,7 @@
 //! The host's work before and after the network, which any thread can do while the device is busy.
 
 use std::any::Any;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -94,12 +95,18 @@ impl Prepared {
 
 /// A result for which the device has done its part.
 #[must_use]
-pub struct Pending<T>(Box<dyn FnOnce() -> T + Send>);
+pub struct Pending<T> {
+    finish: Box<dyn FnOnce() -> T + Send>,
+    pub(crate) is_saturated: bool,
+}
 
 impl<T: Send + 'static> Pending<T> {
     /// `finish` does the rest, such as enlarging masks.
     pub fn new(finish: impl FnOnce() -> T + Send + 'static) -> Self {
-        Self(Box::new(finish))
+        Self {
+            finish: Box::new(finish),
+            is_saturated: false,
+        }
     }
 
     /// A result for which nothing is left to do.
@@ -109,7 +116,43 @@ impl<T: Send + 'static> Pending<T> {
 
     /// Does the host's part.
     pub fn finish(self) -> T {
-        self.0()
+        (self.finish)()
+    }
+}
+
+/// Results that are finished once the device is free. Past a few, the oldest is finished at once, since each may hold the
+/// logits of hundreds of masks.
+pub struct Backlog<T> {
+    finished: Vec<T>,
+    pending: VecDeque<Pending<T>>,
+}
+
+impl<T> Default for Backlog<T> {
+    fn default() -> Self {
+        Self {
+            finished: Vec::new(),
+            pending: VecDeque::new(),
+        }
+    }
+}
+
+impl<T: Send + 'static> Backlog<T> {
+    const MAX_PENDING: usize = 8;
+
+    /// Adds the next result.
+    pub fn push(&mut self, result: Pending<T>) {
+        self.pending.push_back(result);
+        if self.pending.len() > Self::MAX_PENDING {
+            self.finished
+                .extend(self.pending.pop_front().map(Pending::finish));
+        }
+    }
+
+    /// All results, in their order.
+    pub fn finish(mut self) -> Vec<T> {
+        self.finished
+            .extend(self.pending.into_iter().map(Pending::finish));
+        self.finished
     }
 }
 

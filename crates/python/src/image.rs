@@ -129,6 +129,15 @@ impl Image {
         Ok(self.mask(compressed)?.run_lengths().into())
     }
 
+    /// The bounds of a mask of this image, and its runs within them.
+    fn cropped_run_lengths(&self, compressed: &str) -> PyResult<([u32; 4], Vec<u32>)> {
+        let mask = self.mask(compressed)?;
+        Ok((
+            mask.bounds().edges(),
+            mask.cropped(mask.bounds()).run_lengths().into(),
+        ))
+    }
+
     fn overlay(&self, py: Python<'_>, things: Vec<Drawn>) -> PyResult<Self> {
         let mask = |(.., mask): &Drawn| mask.as_deref().map(|mask| self.mask(mask)).transpose();
         let masks = things.iter().map(mask).collect::<PyResult<Vec<_>>>()?;

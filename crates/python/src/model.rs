@@ -4,15 +4,16 @@
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use lensing::graph::{Matrix, Shape, Stages};
 use lensing::locate::Question;
-use lensing::model::{Exemplar, Phrases, Point, Prepared, Preparer, Search, TaskKind};
-use lensing::{AnyModel, Clicks, Error};
+use lensing::model::{Exemplar, Phrases, Point, Prepared, Search, TaskKind};
+use lensing::{AnyModel, Clicks, Error, ModelPool, Tiling};
 use pyo3::prelude::*;
 
 use crate::Device;
-use crate::calls::{Shared, raise, wait_for};
+use crate::calls::{raise, wait_for};
 use crate::image::Image;
 use crate::results::{Features, Instances, Located, Ranking};
 
@@ -50,10 +51,27 @@ impl QuestionFields {
     }
 }
 
+/// The text of `--tile`, and the overlap.
+#[derive(FromPyObject)]
+struct TileFields(String, Option<f32>);
+
+impl TileFields {
+    fn tiling(self) -> lensing::Result<Tiling> {
+        Tiling::default().with(Some(self.0.parse()?), self.1)
+    }
+}
+
+fn go_on_if(is_wanted: bool) -> ControlFlow<()> {
+    if is_wanted {
+        ControlFlow::Continue(())
+    } else {
+        ControlFlow::Break(())
+    }
+}
+
 #[pyclass(frozen, module = "lensing._native")]
 pub struct Model {
-    model: Shared<AnyModel>,
-    preparer: Preparer,
+    model: Arc<ModelPool>,
     #[pyo3(get)]
     batch_size: usize,
 }
@@ -80,9 +98,8 @@ impl Model {
                 model.set_size(side)?;
             }
             Ok(Self {
-                preparer: model.preparer(),
                 batch_size: model.batch_size(),
-                model: Shared::new(model),
+                model: Arc::new(ModelPool::new([model])),
             })
         })
     }
@@ -95,6 +112,7 @@ impl Model {
         exemplars: Vec<([f32; 4], bool, Option<usize>)>,
         threshold: Option<f32>,
         max_instances: Option<usize>,
+        tiles: TileFields,
     ) -> PyResult<Vec<Instances>> {
         let exemplar = |(box_xyxy, positive, prompt_index)| Exemplar {
             box_xyxy,
@@ -109,26 +127,14 @@ impl Model {
             max_instances,
             exemplars,
         };
+        let pixels = image.get().0.clone();
         self.run(image.py(), &[image], move |model, images, is_wanted| {
-            let prompts = phrases.prompts(images[0].width(), images[0].height())?;
-            let mut answers = Vec::new();
-            model.lock().phrase_segmenter()?.segment(
-                &images[0],
-                &prompts,
-                Stages::Skip,
-                &mut |answer| {
-                    answers.push(answer);
-                    if is_wanted() {
-                        ControlFlow::Continue(())
-                    } else {
-                        ControlFlow::Break(())
-                    }
-                },
-            )?;
-            Ok(answers
-                .into_iter()
-                .map(|answer| Instances::segmented(&answer.finish()))
-                .collect())
+            let prompts = phrases.prompts(pixels.width(), pixels.height())?;
+            let results = model
+                .tiler(&pixels, &images[0], tiles.tiling()?)
+                .watched(|_| go_on_if(is_wanted()))
+                .segment(&prompts, Stages::Skip)?;
+            Ok(results.iter().map(Instances::segmented).collect())
         })
     }
 
@@ -155,10 +161,11 @@ impl Model {
             )
         });
         self.run(image.py(), &[image], move |model, images, _| {
-            let found = model
-                .lock()
-                .click_segmenter()?
-                .click(&images[0], &clicks, Stages::Skip)?;
+            let found =
+                model
+                    .lock(0)
+                    .click_segmenter()?
+                    .click(&images[0], &clicks, Stages::Skip)?;
             Ok(Instances::segmented(&found.finish()))
         })
     }
@@ -169,18 +176,19 @@ impl Model {
         phrases: Vec<String>,
         threshold: f32,
         max_instances: Option<usize>,
+        tiles: TileFields,
     ) -> PyResult<Vec<Instances>> {
         let search = Search {
             threshold,
             max_instances,
             ..Search::new(phrases)
         };
-        self.run(image.py(), &[image], move |model, images, _| {
+        let pixels = image.get().0.clone();
+        self.run(image.py(), &[image], move |model, images, is_wanted| {
             let found = model
-                .lock()
-                .detector()?
-                .detect(&images[0], &search, Stages::Skip)?;
-            let found = found.finish();
+                .tiler(&pixels, &images[0], tiles.tiling()?)
+                .watched(|_| go_on_if(is_wanted()))
+                .detect(&search, Stages::Skip)?;
             Ok((0..found.phrases().len())
                 .map(|phrase| Instances::detected(&found, phrase))
                 .collect())
@@ -194,7 +202,7 @@ impl Model {
         self.run(image.py(), &[image], move |model, images, is_wanted| {
             let answer =
                 model
-                    .lock()
+                    .lock(0)
                     .locator()?
                     .locate(&images[0], &question, Stages::Skip, is_wanted)?;
             Ok(answer.map(|answer| Located::new(answer.finish(), pixels)))
@@ -204,7 +212,7 @@ impl Model {
     fn classify(&self, py: Python<'_>, images: Vec<Bound<'_, Image>>) -> PyResult<Vec<Ranking>> {
         self.run(py, &images, |model, images, _| {
             Ok(model
-                .lock()
+                .lock(0)
                 .classifier()?
                 .classify(images, Stages::Skip)?
                 .iter()
@@ -216,7 +224,7 @@ impl Model {
     fn embed(&self, py: Python<'_>, images: Vec<Bound<'_, Image>>) -> PyResult<Vec<Features>> {
         self.run(py, &images, |model, images, _| {
             Ok(model
-                .lock()
+                .lock(0)
                 .embedder()?
                 .embed(images, Stages::Skip)?
                 .iter()
@@ -232,17 +240,16 @@ impl Model {
         &self,
         py: Python<'_>,
         images: &[Bound<'_, Image>],
-        work: impl FnOnce(&Shared<AnyModel>, &[Prepared], &dyn Fn() -> bool) -> lensing::Result<T>
+        work: impl FnOnce(&ModelPool, &[Prepared], &dyn Fn() -> bool) -> lensing::Result<T>
         + Send
         + 'static,
     ) -> PyResult<T> {
         let model = self.model.clone();
-        let preparer = self.preparer.clone();
         let images: Vec<_> = images.iter().map(|image| image.get().0.clone()).collect();
         wait_for(py, move |is_wanted| {
             let images = images
                 .iter()
-                .map(|image| preparer.prepare(image))
+                .map(|image| model.preparer().prepare(image))
                 .collect::<lensing::Result<Vec<_>>>()?;
             work(&model, &images, is_wanted)
         })

@@ -1,6 +1,7 @@
 //! Each task's result, as a dictionary.
 
 use lensing::graph::Matrix;
+use lensing::report::saturation_warning;
 use lensing::{Classification, Detection, Embedding, Instance, Label, Mask, Segmentation, locate};
 use pyo3::prelude::*;
 
@@ -11,6 +12,9 @@ use crate::image::{Drawn, Image};
 pub struct Instances {
     prompt: String,
     phrase_was_cut: bool,
+    /// What to tell the user, if the phrase is saturated.
+    saturation: Option<String>,
+    tiles: usize,
     presence: f32,
     scores: Vec<f32>,
     boxes: Vec<[f32; 4]>,
@@ -41,6 +45,10 @@ impl Instances {
         Self {
             prompt: result.phrase().into(),
             phrase_was_cut: result.phrase_was_cut(),
+            saturation: result
+                .is_saturated()
+                .then(|| saturation_warning(result.phrase(), result.tiles())),
+            tiles: result.tiles(),
             presence: result.presence(),
             scores: instances().map(Instance::score).collect(),
             boxes: instances().map(Instance::box_xyxy).collect(),
@@ -60,6 +68,9 @@ impl Instances {
         Self {
             prompt: found.phrases()[phrase].clone(),
             phrase_was_cut: found.phrases_cut()[phrase],
+            saturation: found.saturated()[phrase]
+                .then(|| saturation_warning(&found.phrases()[phrase], found.tiles())),
+            tiles: found.tiles(),
             presence: found.best_scores()[phrase],
             scores: boxes().map(|(found, _)| found.score()).collect(),
             boxes: boxes().map(|(found, _)| found.box_xyxy()).collect(),

@@ -24,6 +24,7 @@ async function open(chosen) {
   const read = await during("open", `Opening ${chosen.name}…`, (signal) => source.read(chosen, signal));
   stopAll();
   source.show(read);
+  tasks.adviseOnTiles(read);
   runs.reset(read.duration);
   examples.reset();
   objects.reset();

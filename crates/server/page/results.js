@@ -61,7 +61,7 @@ function describe() {
   showTimings(latest);
 }
 
-function summary({ results, boxes, points, device, warnings = [] }) {
+function summary({ results, boxes, points, device, tiles, warnings = [] }) {
   const counts = [
     boxes && `${count(boxes.length, "box", "boxes")} and ${count(points.length, "point")}`,
     results && count(results.flatMap((result) => result.instances).length, "instance"),
@@ -71,7 +71,7 @@ function summary({ results, boxes, points, device, warnings = [] }) {
     .map(({ prompt }) => `There is more of “${prompt}” than the server sends; these are the best.`);
   const emulated = /^(emulator|ttsim)/.test(device) ? ["Times are those of emulating, and say nothing of a card."] : [];
   return [
-    `${counts.filter(Boolean).join(", and ")} shown, found on ${device}.`,
+    `${counts.filter(Boolean).join(", and ")} shown, found on ${device}${tiles ? `, whole and in ${tiles} tiles` : ""}.`,
     ...cut,
     ...warnings.map((warning) => `Note: ${warning}.`),
     ...emulated,

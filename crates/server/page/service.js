@@ -59,11 +59,13 @@ export async function ask({ address }, image, signal) {
 const addressOf = (route, pairs) =>
   `${route.slice(1)}_raw?${new URLSearchParams([...pairs, ["mask_format", "polygons"], ["alpha", "white"]])}`;
 
-export function byPhrases(route, { prompts, exemplars, threshold, maxInstances }) {
+export function byPhrases(route, { prompts, exemplars, threshold, maxInstances, tile, overlap }) {
   const pairs = [
     ...prompts.map((prompt) => ["prompts", prompt]),
     ...(exemplars.length ? [["exemplars", JSON.stringify(exemplars)]] : []),
     ["threshold", threshold],
+    ["tile", tile],
+    ...(overlap ? [["tile_overlap", overlap]] : []),
     ["max_instances", maxInstances],
   ];
   return { address: addressOf(route, pairs), title: prompts.join(", ") || "example boxes", doing: "Searching…" };

@@ -10,6 +10,7 @@ const MINI_HINT =
 /** Phrases are asked for all that scores above this, so that the threshold can move without another run. */
 const FLOOR = 0.05;
 const DETECT_THRESHOLD = 0.1;
+const USUAL_INPUT_SIZE = 1000;
 const NO_TASK = { verb: "", example: "", hint: "" };
 
 /**
@@ -70,6 +71,7 @@ export function show() {
   }
   $("words").hidden = $("invite-words").hidden = !route;
   $("step").hidden = $("invite-clicks").hidden = Boolean(route);
+  $("tiling").hidden = !["/predict", "/detect"].includes(route);
   $("settings").hidden = route !== "/locate";
   $("example-boxes").hidden = !takesExamples();
   $("clicked").hidden = $("new-object").hidden = !takesClicks();
@@ -78,6 +80,17 @@ export function show() {
   $("picture").classList.toggle("takes-examples", takesExamples());
   $("picture").classList.toggle("takes-boxes", !$("tools").hidden);
   $("picture").tabIndex = takesClicks() ? 0 : -1;
+}
+
+/** Says when to give a tile size, and opens those fields for an image that the model shrinks to under a third. */
+export function adviseOnTiles({ width, height }) {
+  const side = info.input_size ?? USUAL_INPUT_SIZE;
+  const isLarge = Math.max(width, height) > 3 * side;
+  $("tile-hint").textContent =
+    `The model shrinks this image of ${width}×${height} to about ${side} pixels a side, where small objects vanish. ` +
+    `If it misses some, give a size such as ${side}, and it also searches tiles of that size, which takes longer. ` +
+    "Crowds are tiled without that.";
+  $("tiling").open ||= isLarge;
 }
 
 const exemplars = () => (takesExamples() ? examples.exemplars() : []);
@@ -92,10 +105,13 @@ export function question() {
     throw new Error(takesExamples() ? "Type what to find, or drag a box around an example." : "Type what to find.");
   if (!route) return { title: "frames to click on", doing: "Listing the frames…" };
   if (route === "/locate") return locating.question($("task").value);
+  const tile = $("tile").value.trim().toLowerCase() || "auto";
   return byPhrases(route, {
     prompts: phrases(),
     exemplars: exemplars(),
     threshold: $("threshold").min,
-    maxInstances: info.limits.max_instances,
+    maxInstances: tile === "off" ? info.limits.max_instances : info.limits.tiled_instances,
+    tile,
+    overlap: $("tile-overlap").value.trim().replace(",", "."),
   });
 }

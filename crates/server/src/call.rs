@@ -1,29 +1,34 @@
 //! A request whose image is ready, on its way through a device to its answer.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::response::Response;
-use lensing::AnyModel;
+use lensing::model::tiling::TiledRun;
 use lensing::model::{Prepared, TaskKind};
-use lensing::report::{About, Milliseconds, Report, in_ms};
+use lensing::report::{About, MaskFormat, Milliseconds, Report, in_ms};
+use lensing::{AnyModel, Image};
 use serde::Serialize;
 
 use crate::HttpService;
 use crate::body::{Claim, ClaimedBytes};
 use crate::error::{ApiError, Result, json_response};
-use crate::intake::PreparedUpload;
+use crate::intake::{PreparedUpload, Upload};
 use crate::jobs::{self, DeviceResult, DeviceResults, Sink};
 use crate::models::HostModel;
 use crate::queue::{JobTarget, Ticket};
 use crate::receive::Received;
+use crate::tasks::TaskRequest;
+use crate::tiles::TileRunner;
 
 pub const MAX_MASK_BYTES: usize = 256 << 20;
 
 pub struct Call {
     service: Arc<HttpService>,
     pub image: Prepared,
+    /// The image as it came, if the request may need tiles of it.
+    upload: Option<Upload>,
     pub warnings: Vec<String>,
     target: JobTarget,
     ticket: Ticket,
@@ -48,7 +53,7 @@ struct ResponseBody<R> {
 
 impl Call {
     /// Decodes and resizes the image for the model with the index `model`, which does `task`.
-    pub async fn new<F>(
+    pub async fn new<F: TaskRequest>(
         service: Arc<HttpService>,
         task: TaskKind,
         model: usize,
@@ -60,6 +65,10 @@ impl Call {
             mut warnings,
             upload,
         } = received;
+        let kept = request
+            .may_tile()
+            .then(|| upload.copy(&service.memory))
+            .transpose()?;
         let HostModel {
             preparer, cache, ..
         } = &service.models[model];
@@ -77,6 +86,7 @@ impl Call {
         input_claim.grow(image.extra_bytes())?;
         let call = Self {
             image,
+            upload: kept,
             warnings,
             target: JobTarget {
                 task,
@@ -133,6 +143,34 @@ impl Call {
         self.next(&mut results).await
     }
 
+    /// Runs the tiles that `begin` plans for the decoded image, on all devices, and merges their results. A request can
+    /// do so once.
+    pub async fn run_tiles<T: Send + 'static>(
+        &mut self,
+        begin: impl FnOnce(&Image, &Prepared) -> lensing::Result<TiledRun<T>>,
+    ) -> Result<T> {
+        let HttpService { intake, pool, .. } = &*self.service;
+        let upload = self
+            .upload
+            .take()
+            .expect("the request said that it may tile");
+        let started = Instant::now();
+        let pixels = self.image.width() * self.image.height();
+        let (image, _room) = intake.decode_for_tiles(upload, pixels, pool).await?;
+        self.decoding += started.elapsed();
+        let mut run = begin(&image, &self.image)?;
+        let runner = TileRunner {
+            service: self.service.clone(),
+            ticket: self.ticket.clone(),
+            target: self.target,
+        };
+        let first = runner.complete(&mut run).await?;
+        if self.device.is_empty() {
+            (self.device, self.queued) = (first.device, first.queued);
+        }
+        self.on_pool(|| Ok(run.finish())).await
+    }
+
     /// Does the host's heavy `work` on the pool.
     pub async fn on_pool<T: Send + 'static>(
         &self,
@@ -159,6 +197,21 @@ impl Call {
 
     /// Counts encoded masks against the limits of the answer and of the server.
     pub fn claim_masks(&mut self, bytes: usize) -> Result<()> {
+        self.check_mask_bytes(bytes)?;
+        self.mask_claim.grow(bytes)
+    }
+
+    /// Refuses so many masks before they are encoded, if they cannot fit. A PNG has every pixel of the image.
+    pub fn check_room_for(&self, masks: usize, format: MaskFormat) -> Result<()> {
+        const BEST_DEFLATE_RATIO: usize = 1032;
+        let pixels = self.image.width() as usize * self.image.height() as usize;
+        match format {
+            MaskFormat::Png => self.check_mask_bytes(masks * (pixels / BEST_DEFLATE_RATIO)),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_mask_bytes(&self, bytes: usize) -> Result<()> {
         if self.mask_claim.bytes() + bytes > MAX_MASK_BYTES {
             let remedy = "choose compressed_rle, a higher threshold or a lower max_instances";
             let problem = format!(
@@ -167,7 +220,7 @@ impl Call {
             );
             return Err(ApiError::invalid("mask_format", problem));
         }
-        self.mask_claim.grow(bytes)
+        Ok(())
     }
 
     /// Notes the milliseconds of decoding, preprocessing, the network and postprocessing for `/metrics`.

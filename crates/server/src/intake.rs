@@ -10,9 +10,9 @@ use lensing::model::{Prepared, Preparer};
 use lensing::{Image, ImageError, ReadOptions, Reading, Samples};
 use lru::LruCache;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::body::ClaimedBytes;
+use crate::body::{ClaimedBytes, MemoryBudget};
 use crate::error::{ApiError, Result};
 use crate::pool::HostPool;
 
@@ -26,6 +26,18 @@ pub struct ImageKey {
     hash: u128,
     raw_size: Option<(u32, u32)>,
     options: ReadOptions,
+    /// The number of one of its tiles.
+    tile: Option<usize>,
+}
+
+impl ImageKey {
+    /// A device that has run a tile no longer holds the whole image's features.
+    pub fn of_tile(self, number: usize) -> Self {
+        Self {
+            tile: Some(number),
+            ..self
+        }
+    }
 }
 
 /// An image as it came.
@@ -60,6 +72,8 @@ impl ImageCache {
 
 pub struct Intake {
     pixels: Arc<Semaphore>,
+    /// Images that are cut into tiles stay for long, so they have a bound of their own and hold up no others.
+    tiled_pixels: Arc<Semaphore>,
     /// Random, so that no client can know which bytes share a key.
     seed: u64,
 }
@@ -68,6 +82,7 @@ impl Intake {
     pub fn new() -> Self {
         Self {
             pixels: Arc::new(Semaphore::new(MAX_PIXELS_IN_FLIGHT)),
+            tiled_pixels: Arc::new(Semaphore::new(MAX_PIXELS_IN_FLIGHT)),
             seed: RandomState::new().hash_one(()),
         }
     }
@@ -121,14 +136,38 @@ impl Intake {
         }
         Ok(prepared)
     }
+
+    /// Decodes `upload`, which has so many `pixels`, to be cut into tiles. They count until the permit is dropped.
+    pub async fn decode_for_tiles(
+        &self,
+        upload: Upload,
+        pixels: u32,
+        pool: &HostPool,
+    ) -> Result<(Image, OwnedSemaphorePermit)> {
+        let room = self.tiled_pixels.clone().acquire_many_owned(pixels).await;
+        let room = room.map_err(ApiError::internal)?;
+        pool.run(move || Ok((upload.decode()?, room))).await
+    }
 }
 
 impl Upload {
+    /// A copy, which counts against `memory` too.
+    pub fn copy(&self, memory: &MemoryBudget) -> Result<Self> {
+        let mut claim = memory.empty_claim();
+        claim.grow(self.content.bytes.len())?;
+        let bytes = self.content.bytes.clone();
+        Ok(Self {
+            content: ClaimedBytes { bytes, claim },
+            ..*self
+        })
+    }
+
     fn key(&self, seed: u64) -> ImageKey {
         ImageKey {
             hash: xxhash_rust::xxh3::xxh3_128_with_seed(&self.content.bytes, seed),
             raw_size: self.raw_size,
             options: self.options,
+            tile: None,
         }
     }
 

@@ -5,6 +5,7 @@
 //!                                     +-> intake            decode and resize, on the pool
 //!                                     +-> queue, worker     one thread for each device
 //!                                     +-> call              enlarge and encode masks, on the pool
+//!                                     +-> tiles             the same steps for each tile of an image
 //! ```
 //!
 //! Internal to lensing: the routes and their JSON are stable, and nothing here is.
@@ -30,6 +31,7 @@ mod queue;
 mod receive;
 mod routes;
 mod tasks;
+mod tiles;
 mod values;
 mod worker;
 

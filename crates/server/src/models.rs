@@ -36,6 +36,8 @@ pub struct HostModel {
     pub input_size: Option<lensing::graph::Grid>,
     /// The default threshold, if the model segments by phrase.
     pub threshold: Option<f32>,
+    /// The most instances that one pass can find of a phrase, if it has such a limit.
+    pub queries: Option<usize>,
     pub preparer: Preparer,
     pub cache: ImageCache,
 }
@@ -50,6 +52,10 @@ impl HostModel {
                 .phrase_segmenter()
                 .ok()
                 .map(|model| model.default_threshold()),
+            queries: model
+                .phrase_segmenter()
+                .ok()
+                .and_then(|model| model.queries()),
             preparer: model.preparer(),
             cache: ImageCache::new(devices),
         };

@@ -173,6 +173,7 @@ async fn info(State(service): ServiceState) -> Response {
         "precision": service.precision,
         "input_size": segmenter.and_then(|model| model.input_size).map(|size| size.width),
         "threshold": threshold,
+        "queries": segmenter.and_then(|model| model.queries),
         "devices": service.queue.devices(),
         "limits": {
             "prompts": predict::MAX_PROMPTS,
@@ -180,6 +181,7 @@ async fn info(State(service): ServiceState) -> Response {
             "exemplars": Prompt::MAX_EXAMPLES,
             "points": Clicks::MAX_POINTS,
             "max_instances": predict::MAX_INSTANCES,
+            "tiled_instances": predict::MAX_TILED_INSTANCES,
             "query_bytes": Question::MAX_QUERY_BYTES,
             "pixels": Image::MAX_PIXELS,
             "body_bytes": body::MAX_BODY_BYTES,

@@ -33,7 +33,7 @@ fn the_json_has_its_fields_and_keeps_the_phrases_in_order() {
     ));
     assert_eq!(
         keys(&answer),
-        "device height input_size mask_format results threshold timing_ms width"
+        "device height input_size mask_format results threshold tiles timing_ms width"
     );
     assert_eq!(
         keys(&answer["timing_ms"]),

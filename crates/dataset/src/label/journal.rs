@@ -4,6 +4,7 @@
 //! keep reading the old one.
 //!
 //! In version 1, every record had all of the journal's phrases and no `samples`. Its lines are valid in version 2.
+//! A record without `tiling` is of one pass over the whole image, and does not tell which phrases are saturated.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use lensing::{TileSize, Tiling};
 use lensing_media::ReadOptions;
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +52,15 @@ struct JournalRecord {
     samples: Option<SampleChoice>,
     /// It has the instances that score above this.
     floor: f32,
+    tiling: Option<Tiling>,
     found: ImageResults,
+}
+
+/// A line which says how later runs cut images into tiles, unless they are told otherwise.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TilingChoice {
+    tiling: Tiling,
 }
 
 /// A line which says that an image has the pixels of its records under other `samples` too.
@@ -76,6 +86,9 @@ struct RecordSummary {
     /// In sorted order.
     phrases: Arc<[String]>,
     floor: f32,
+    tiling: Option<Tiling>,
+    tiles: usize,
+    saturated: Box<[String]>,
     device: String,
     span: Span,
 }
@@ -90,28 +103,42 @@ struct JournalIndex {
 pub struct Journal {
     log: LineLog,
     terms: JournalTerms,
+    tiling: Tiling,
     index: JournalIndex,
     synced: Instant,
 }
 
 impl Journal {
     /// Opens the journal in `out`, or starts it. One that has results under other `terms` is refused.
-    pub fn open(out: &Path, terms: JournalTerms, watcher: &dyn Watcher) -> Result<Self> {
+    ///
+    /// `queries` are the model's.
+    pub fn open(
+        out: &Path,
+        terms: JournalTerms,
+        queries: Option<usize>,
+        watcher: &dyn Watcher,
+    ) -> Result<Self> {
         let path = out.join(STATE).join("journal.jsonl");
         std::fs::create_dir_all(out.join(STATE)).with_context(|| cannot_write(out))?;
         let mut earlier = None::<JournalTerms>;
         let mut index = JournalIndex::default();
+        let mut tiling = Tiling::default();
         let mut lines = 0;
         let mut damaged = 0;
         let mut log = LineLog::open(&path, HEADING, |span, line| {
             lines += 1;
             if lines == 1 {
                 earlier = serde_json::from_slice(line).ok();
-            } else if let Some(record) = serde_json::from_slice::<JournalRecord>(line)
+            } else if let Some(mut record) = serde_json::from_slice::<JournalRecord>(line)
                 .ok()
                 .filter(|it| it.found.is_sound())
             {
+                if let (None, Some(queries)) = (record.tiling, queries) {
+                    record.found.mark_saturated(queries);
+                }
                 index.add(record, span);
+            } else if let Ok(choice) = serde_json::from_slice::<TilingChoice>(line) {
+                tiling = choice.tiling;
             } else if let Ok(confirmation) = serde_json::from_slice(line) {
                 index.confirm(confirmation);
             } else {
@@ -149,6 +176,7 @@ impl Journal {
         Ok(Self {
             log,
             terms,
+            tiling,
             index,
             synced: Instant::now(),
         })
@@ -156,6 +184,18 @@ impl Journal {
 
     pub fn terms(&self) -> &JournalTerms {
         &self.terms
+    }
+
+    /// That of this run once it is chosen, and until then that of the last.
+    pub fn tiling(&self) -> Tiling {
+        self.tiling
+    }
+
+    pub fn choose_tiling(&mut self, tiling: Tiling) -> Result<()> {
+        if std::mem::replace(&mut self.tiling, tiling) != tiling {
+            self.log.append(&TilingChoice { tiling })?;
+        }
+        Ok(())
     }
 
     pub fn entry(&self, file: &str) -> Option<&JournalEntry> {
@@ -173,6 +213,7 @@ impl Journal {
             width: entry.width,
             height: entry.height,
             device: String::new(),
+            tiles: 0,
             results: Vec::new(),
         };
         for part in entry.parts_with(phrases).rev() {
@@ -196,6 +237,7 @@ impl Journal {
             stamp,
             samples: Some(samples),
             floor,
+            tiling: Some(self.tiling),
             found,
         };
         let span = self.log.append(&record)?;
@@ -231,8 +273,10 @@ impl JournalIndex {
             stamp,
             samples,
             floor,
+            tiling,
             found,
         } = record;
+        let saturated = found.saturated_phrases().map(String::from).collect();
         let phrases: Arc<[String]> = found
             .phrases()
             .map(String::from)
@@ -245,6 +289,7 @@ impl JournalIndex {
             width,
             height,
             device,
+            tiles,
             ..
         } = found;
         let has_same_pixels = |it: &JournalEntry| {
@@ -260,6 +305,9 @@ impl JournalIndex {
         parts.push(RecordSummary {
             phrases,
             floor,
+            tiling,
+            tiles,
+            saturated,
             device,
             span,
         });
@@ -283,9 +331,28 @@ impl JournalIndex {
 }
 
 impl JournalEntry {
-    /// The score down to which it has the instances of `phrase`, if that was run.
-    pub fn floor(&self, phrase: &str) -> Option<f32> {
-        self.latest(phrase).map(|part| self.parts[part].floor)
+    /// The score down to which it has the instances of `phrase`, if that was run as `tiling` would run it.
+    pub fn floor(&self, phrase: &str, tiling: Tiling) -> Option<f32> {
+        let part = &self.parts[self.latest(phrase)?];
+        let splits = self.is_saturated(phrase) && tiling.size() != TileSize::Off;
+        let needs_one_pass = !splits && !tiling.cuts(self.width, self.height);
+        (part.tiling == Some(tiling) || (part.tiles == 0 && needs_one_pass)).then_some(part.floor)
+    }
+
+    /// Whether `phrase` was run at all.
+    pub fn has(&self, phrase: &str) -> bool {
+        self.latest(phrase).is_some()
+    }
+
+    /// Whether instances of `phrase` may be missing, since it fills the model's queries.
+    pub fn is_saturated(&self, phrase: &str) -> bool {
+        self.latest(phrase)
+            .is_some_and(|part| self.parts[part].saturated.iter().any(|it| it == phrase))
+    }
+
+    /// How many image tiles were run for the answers for `phrases`.
+    pub fn tiles(&self, phrases: &[String]) -> usize {
+        self.parts_with(phrases).map(|part| part.tiles).sum()
     }
 
     /// What computed the answers for `phrases`.

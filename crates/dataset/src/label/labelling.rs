@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use lensing::report::saturation_warning;
+use lensing::{TileSize, Tiling};
 use lensing_media::{Exif, Image, ReadOptions};
 use rayon::prelude::*;
 
@@ -30,6 +32,10 @@ pub struct Labelling<'a> {
     pub floor: f32,
     /// How images are read.
     pub options: ReadOptions,
+    /// When images are cut into tiles, if not as in the last run.
+    pub tile: Option<TileSize>,
+    /// The overlap of those tiles, if not that of the last run.
+    pub tile_overlap: Option<f32>,
     /// What to write, beside what earlier runs wrote.
     pub exports: Vec<Export>,
     /// The share of the images that YOLO holds out, if not that of the last run or else a tenth.
@@ -46,14 +52,19 @@ impl Labelling<'_> {
     ) -> Result<LabelSummary> {
         let mut folder = Folder::walk(self.folder, self.out)?;
         let exports = self.due_exports(&folder, watcher)?;
-        let ModelId { name, weights } = model()?;
+        let ModelId {
+            name,
+            weights,
+            queries,
+        } = model()?;
         let terms = JournalTerms {
             model: name,
             weights,
             ignore_exif: self.options.exif == Exif::Ignore,
         };
-        let mut journal = Journal::open(self.out, terms, watcher)?;
+        let mut journal = Journal::open(self.out, terms, queries, watcher)?;
         check_reach(&folder, &journal)?;
+        journal.choose_tiling(journal.tiling().with(self.tile, self.tile_overlap)?)?;
         for skipped in &folder.skipped {
             skipped.tell(watcher);
         }
@@ -66,6 +77,7 @@ impl Labelling<'_> {
             let skipped = self.run_model(runner()?, pending, &mut journal, watcher)?;
             folder.skip(skipped);
         }
+        folder.skip(self.incomplete(&folder, &journal, watcher)?);
 
         while let Err(error) =
             self.export(&exports, &Dataset::new(&folder, &journal, self), watcher)
@@ -99,6 +111,7 @@ impl Labelling<'_> {
         let run = RunOptions {
             floor,
             options: self.options,
+            tiling: journal.tiling(),
         };
         let (photos, queries): (Vec<_>, Vec<_>) = pending.into_iter().unzip();
         let mut skipped = Vec::new();
@@ -134,7 +147,10 @@ impl Labelling<'_> {
             cut_at.unwrap_or(floor),
             found,
         )?;
-        if self.lacking(journal.entry(file)).is_empty() {
+        if self
+            .lacking(journal.entry(file), journal.tiling())
+            .is_empty()
+        {
             return Ok(None);
         }
         Ok(Some(match cut_at {
@@ -143,6 +159,37 @@ impl Labelling<'_> {
             ),
             None => "it changed during the run; run again".into(),
         }))
+    }
+
+    /// The photos in which objects may be missing. A trainer would learn those as background.
+    fn incomplete(
+        &self,
+        folder: &Folder,
+        journal: &Journal,
+        watcher: &dyn Watcher,
+    ) -> Result<Vec<Skipped>> {
+        let mut skipped = Vec::new();
+        for photo in &folder.photos {
+            let Some(entry) = journal.entry(&photo.file) else {
+                continue;
+            };
+            let thresholds = self.rules.classes.thresholds();
+            for (phrase, threshold) in thresholds.filter(|(phrase, _)| entry.is_saturated(phrase)) {
+                let phrases = [phrase.to_owned()];
+                let found = journal.found(entry, &phrases)?;
+                let labels = found
+                    .instances(phrase)?
+                    .iter()
+                    .filter(|it| it.score > threshold);
+                // Nothing is missing if it has as many as were asked for.
+                if labels.count() < self.rules.max_instances {
+                    let error = saturation_warning(phrase, entry.tiles(&phrases));
+                    skipped.push(Skipped::new(&photo.file, error).told(watcher));
+                    break;
+                }
+            }
+        }
+        Ok(skipped)
     }
 
     /// The exports that are asked for, and those that earlier runs made and that would go stale.
@@ -210,11 +257,17 @@ impl Labelling<'_> {
                 journal.confirm(&photo.file, samples.clone())?;
             }
             let entry = journal.entry(&photo.file).filter(|_| is_current);
-            let lacking = self.lacking(entry);
-            if let Some(floor) = lacking.iter().find_map(|phrase| entry?.floor(phrase)) {
+            let tiling = journal.tiling();
+            let lacking = self.lacking(entry, tiling);
+            if let Some(floor) = lacking
+                .iter()
+                .find_map(|phrase| entry?.floor(phrase, tiling))
+            {
                 watcher.warn(&format!(
                     "a threshold is below the journal's floor of {floor}, so its phrase runs again"
                 ));
+            } else if entry.is_some_and(|entry| lacking.iter().any(|phrase| entry.has(phrase))) {
+                watcher.warn("some images are now cut into other tiles than when they were labelled, so they run again");
             }
             if !lacking.is_empty() {
                 let phrases = phrase_lists
@@ -230,11 +283,11 @@ impl Labelling<'_> {
         Ok(pending)
     }
 
-    /// The phrases that `entry` does not have down to their thresholds, in sorted order.
-    fn lacking(&self, entry: Option<&JournalEntry>) -> Vec<&str> {
+    /// The phrases that `entry` does not have down to their thresholds and with `tiling`, in sorted order.
+    fn lacking(&self, entry: Option<&JournalEntry>, tiling: Tiling) -> Vec<&str> {
         let lacks = |&(phrase, threshold): &(&str, f32)| {
             entry
-                .and_then(|entry| entry.floor(phrase))
+                .and_then(|entry| entry.floor(phrase, tiling))
                 .is_none_or(|floor| floor > threshold)
         };
         let mut phrases: Vec<_> = self

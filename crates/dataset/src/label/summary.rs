@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use lensing::Tiling;
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -18,13 +19,18 @@ pub struct LabelSummary {
     pub images_run: usize,
     /// Those of them that have no label.
     pub images_empty: usize,
+    /// How they are cut into tiles.
+    #[serde(flatten)]
+    pub tiling: Tiling,
+    /// The image tiles that were run for the labels, now or earlier.
+    pub tiles: usize,
     /// What computed the labels, now or earlier.
     pub devices: Vec<String>,
     /// Each class, in order.
     pub classes: Vec<ClassCount>,
     /// The pairs of classes that label the same objects, the most frequent first.
     pub overlaps: Vec<Overlap>,
-    /// The images that could not be read.
+    /// The images that could not be read, or not be labelled completely.
     pub skipped: Vec<Skipped>,
     /// The files that are not named as images.
     pub other_files: usize,
@@ -83,6 +89,8 @@ impl LabelSummary {
             images: dataset.items.len(),
             images_run,
             images_empty,
+            tiling: dataset.journal.tiling(),
+            tiles: dataset.tiles(),
             devices: dataset.devices(),
             classes: dataset.classes().used().map(count).collect(),
             overlaps,

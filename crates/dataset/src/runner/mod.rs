@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use lensing::{AnyModel, ReadOptions};
+use lensing::{AnyModel, ReadOptions, Tiling};
 
 use crate::stamp::FileStamp;
 use crate::{ImageResults, Watcher};
@@ -19,6 +19,8 @@ pub struct ModelId {
     pub name: String,
     /// A hash of the weights.
     pub weights: String,
+    /// The most instances that one pass can find of a phrase, if it has such a limit.
+    pub queries: Option<usize>,
 }
 
 /// What holds for every image of a run.
@@ -28,6 +30,8 @@ pub struct RunOptions {
     pub floor: f32,
     /// How images are read.
     pub options: ReadOptions,
+    /// How they are cut into tiles.
+    pub tiling: Tiling,
 }
 
 /// One image, and what to look for in it.

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use lensing::{Image, Prompt, ReadOptions};
+use lensing::{Image, Prompt, ReadOptions, TileSize};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -39,6 +39,7 @@ struct ServerInfo {
     model: String,
     weights: String,
     threshold: Option<f32>,
+    queries: Option<usize>,
     devices: Vec<serde::de::IgnoredAny>,
     limits: ServerLimits,
 }
@@ -47,6 +48,7 @@ struct ServerInfo {
 struct ServerLimits {
     prompts: std::num::NonZeroUsize,
     max_instances: usize,
+    tiled_instances: Option<usize>,
     body_bytes: usize,
 }
 
@@ -91,6 +93,7 @@ impl Remote {
         ModelId {
             name: self.info.model.clone(),
             weights: self.info.weights.clone(),
+            queries: self.info.queries,
         }
     }
 
@@ -148,12 +151,12 @@ impl Remote {
         };
         let mut whole = None::<ImageResults>;
         for phrases in query.phrases.chunks(self.info.limits.prompts.get()) {
-            let (status, body) = self.predict(&file, phrases, run.floor)?;
+            let (status, body) = self.predict(&file, phrases, run)?;
             let remarks = remarks(&body);
             // Such an error is about this image alone, so the run goes on. A timeout says nothing of the image.
             let blames_image = matches!(
                 remarks.field.as_deref(),
-                Some("image" | "body" | "bands" | "mask_format")
+                Some("image" | "body" | "bands" | "mask_format" | "tile")
             );
             if blames_image && status != 408 {
                 return Ok(Err(remarks.detail.trim_start_matches("image: ").into()));
@@ -170,7 +173,10 @@ impl Remote {
             );
             watcher.advance(phrases.len() as f64 / query.phrases.len() as f64);
             match &mut whole {
-                Some(whole) => whole.results.extend(found.results),
+                Some(whole) => {
+                    whole.tiles += found.tiles;
+                    whole.results.extend(found.results);
+                }
                 None => whole = Some(found),
             }
         }
@@ -205,11 +211,20 @@ impl Remote {
     }
 
     /// Posts one request, and repeats it while the server is busy, or reopens its device.
-    fn predict(&self, file: &[u8], phrases: &[String], floor: f32) -> Result<(u16, Vec<u8>)> {
+    fn predict(&self, file: &[u8], phrases: &[String], run: RunOptions) -> Result<(u16, Vec<u8>)> {
+        let limits = &self.info.limits;
+        let max_instances = limits
+            .tiled_instances
+            .filter(|_| run.tiling.size() != TileSize::Off);
         let request = (self.client.request("POST", "predict_raw"))
             .query_pairs(phrases.iter().map(|phrase| ("prompts", phrase.as_str())))
-            .query("threshold", &floor.to_string())
-            .query("max_instances", &self.info.limits.max_instances.to_string())
+            .query("threshold", &run.floor.to_string())
+            .query(
+                "max_instances",
+                &max_instances.unwrap_or(limits.max_instances).to_string(),
+            )
+            .query("tile", &run.tiling.size().to_string())
+            .query("tile_overlap", &run.tiling.overlap().to_string())
             .query("alpha", "white")
             .query("mask_format", "compressed_rle");
         let mut tries = 1;

@@ -4,7 +4,7 @@ use lensing_model::timed;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{About, MaskFormat, MaskReport, cut_warning, in_ms};
+use super::{About, MaskFormat, MaskReport, cut_warning, in_ms, saturation_warning};
 use crate::{Detection, Mask, Result, Segmentation, Timing};
 
 /// The answer for one image.
@@ -22,6 +22,8 @@ pub struct Report {
     pub mask_format: MaskFormat,
     /// The device's name.
     pub device: String,
+    /// How many image tiles were run besides the whole image.
+    pub tiles: usize,
     /// One for each prompt.
     pub results: Vec<PromptReport>,
     /// Where the host's time went.
@@ -40,6 +42,9 @@ pub struct PromptReport {
     /// How many more passed the threshold than were allowed. Left out if there are none.
     #[serde(skip_serializing_if = "is_zero")]
     pub num_omitted: usize,
+    /// Whether it fills the model's queries, so that instances may be missing. Left out if it does not.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub saturated: bool,
     /// Best first.
     pub instances: Vec<InstanceReport>,
     /// Encoding the masks counts as `postprocess`.
@@ -47,6 +52,8 @@ pub struct PromptReport {
     pub timing: Timing,
     #[serde(skip)]
     phrase_was_cut: bool,
+    #[serde(skip)]
+    tiles: usize,
 }
 
 /// One thing that was found.
@@ -117,6 +124,7 @@ impl Report {
             threshold,
             mask_format,
             device,
+            tiles: results.iter().map(|result| result.tiles).max().unwrap_or(0),
             results,
             timing_ms,
         }
@@ -160,6 +168,8 @@ impl Report {
                 presence: found.best_scores()[place],
                 num_instances: instances.len(),
                 num_omitted: found.omitted()[place],
+                saturated: found.saturated()[place],
+                tiles: found.tiles(),
                 instances,
                 timing,
                 phrase_was_cut: found.phrases_cut()[place],
@@ -179,13 +189,17 @@ impl Report {
         ))
     }
 
-    /// A line for people about each phrase that was cut.
+    /// A line for people about each phrase that was cut, or is saturated.
     pub fn warnings(&self) -> Vec<String> {
-        self.results
-            .iter()
-            .filter(|result| result.phrase_was_cut)
-            .map(|result| cut_warning(&result.prompt))
-            .collect()
+        let warnings = |result: &PromptReport| {
+            let cut = result.phrase_was_cut.then(|| cut_warning(&result.prompt));
+            cut.into_iter().chain(
+                result
+                    .saturated
+                    .then(|| saturation_warning(&result.prompt, result.tiles)),
+            )
+        };
+        self.results.iter().flat_map(warnings).collect()
     }
 }
 
@@ -205,6 +219,8 @@ impl PromptReport {
             presence: result.presence(),
             num_instances: instances.len(),
             num_omitted: result.omitted(),
+            saturated: result.is_saturated(),
+            tiles: result.tiles(),
             instances,
             timing,
             phrase_was_cut: result.phrase_was_cut(),

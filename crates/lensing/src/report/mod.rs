@@ -37,6 +37,23 @@ pub fn cut_warning(phrase: &str) -> String {
     format!("the phrase \"{phrase:.40}…\" has more tokens than the model reads, and was cut")
 }
 
+/// What to tell a user whose `phrase` is saturated after so many image `tiles`.
+pub fn saturation_warning(phrase: &str, tiles: usize) -> String {
+    let (place, remedy) = match tiles {
+        0 => (
+            "",
+            "tiling finds them, unless it is off or the phrase has example boxes",
+        ),
+        _ => (
+            " even in the smallest tiles",
+            "give a smaller tile size, or enlarge the image",
+        ),
+    };
+    format!(
+        "\"{phrase:.40}\" fills the model's queries{place}, so instances may be missing; {remedy}"
+    )
+}
+
 /// `text` with its control characters escaped, so that it stays one line and cannot steer a terminal.
 pub fn printable(text: &str) -> String {
     text.chars()

@@ -5,11 +5,11 @@ use std::path::Path;
 use lensing_graph::{Grid, Stages};
 use lensing_model::{Search, TaskKind};
 
-use crate::{AnyModel, Detection, Device, Image, Result, default_model};
+use crate::{AnyModel, Detection, Device, Image, ModelPool, Result, Tiling, default_model};
 
 /// OWL-ViT on a device: finds boxes around what phrases describe.
 #[derive(Debug)]
-pub struct Detector(pub(super) AnyModel);
+pub struct Detector(pub(super) AnyModel, Tiling);
 
 impl Detector {
     /// OWL-ViT B/32.
@@ -21,12 +21,18 @@ impl Detector {
 
     /// Finds `model` as [`Pretrained::open`](crate::Pretrained::open) does, and checks its config and its tensors.
     pub fn load(model: impl AsRef<Path>, device: &Device) -> Result<Self> {
-        AnyModel::load_for(&[TaskKind::Detect], model, device).map(Self)
+        AnyModel::load_for(&[TaskKind::Detect], model, device)
+            .map(|model| Self(model, Tiling::default()))
     }
 
     /// Has `masks`, a model that takes clicks, give each box one of [`Detection::masks`].
     pub fn with_masks(self, masks: impl AsRef<Path>) -> Result<Self> {
-        self.0.with_masks(masks).map(Self)
+        Ok(Self(self.0.with_masks(masks)?, self.1))
+    }
+
+    /// Sets how [`Detector::detect`] cuts images into tiles. By default it does so only where they are crowded.
+    pub fn set_tiling(&mut self, tiling: Tiling) {
+        self.1 = tiling;
     }
 
     /// Refuses what [`Detector::detect`] would, without a model.
@@ -60,8 +66,9 @@ impl Detector {
     }
 
     fn run(&mut self, image: &Image, search: &Search, stages: Stages) -> Result<Detection> {
-        let image = self.0.prepare(image)?;
-        Ok(self.0.detector()?.detect(&image, search, stages)?.finish())
+        let prepared = self.0.prepare(image)?;
+        let pool = ModelPool::new([&mut self.0]);
+        pool.tiler(image, &prepared, self.1).detect(search, stages)
     }
 }
 

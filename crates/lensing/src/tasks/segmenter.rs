@@ -5,13 +5,16 @@ use std::path::Path;
 use lensing_graph::Stages;
 use lensing_model::TaskKind;
 
-use crate::{AnyModel, Clicks, Device, Image, Mask, Prompt, Result, Segmentation, default_model};
+use crate::{
+    AnyModel, Clicks, Device, Image, Mask, ModelPool, Prompt, Result, Segmentation, Tiling,
+    default_model,
+};
 
 /// A model on a device that finds every instance of a phrase, or the one object that clicks mark.
 ///
 /// It caches the last image's features and those of recent phrases, so further prompts and clicks cost little.
 #[derive(Debug)]
-pub struct Segmenter(pub(super) AnyModel);
+pub struct Segmenter(pub(super) AnyModel, Tiling);
 
 /// SAM 3, which is the default [`Segmenter`].
 pub type Sam3 = Segmenter;
@@ -30,7 +33,8 @@ impl Segmenter {
     /// - `mini`, a small built-in SAM 3 that knows only drawn street scenes;
     /// - `synthetic`, the full-size SAM 3 with generated weights.
     pub fn load(model: impl AsRef<Path>, device: &Device) -> Result<Self> {
-        AnyModel::load_for(&[TaskKind::Segment, TaskKind::Click], model, device).map(Self)
+        AnyModel::load_for(&[TaskKind::Segment, TaskKind::Click], model, device)
+            .map(|model| Self(model, Tiling::default()))
     }
 
     /// A model that detects or locates, whose boxes `masks`, a model that takes clicks, turns into masks.
@@ -45,7 +49,12 @@ impl Segmenter {
             Some(masks.as_ref()),
             device,
         )
-        .map(Self)
+        .map(|model| Self(model, Tiling::default()))
+    }
+
+    /// Sets how [`Segmenter::segment`] cuts images into tiles. By default it does so only where they are crowded.
+    pub fn set_tiling(&mut self, tiling: Tiling) {
+        self.1 = tiling;
     }
 
     /// Finds what `prompt` asks for: a phrase, or a [`Prompt`] with example boxes or other settings.
@@ -89,13 +98,10 @@ impl Segmenter {
     }
 
     fn by_phrase(&mut self, image: &Image, prompt: Prompt, stages: Stages) -> Result<Segmentation> {
-        let image = self.0.prepare(image)?;
-        Ok(self
-            .0
-            .phrase_segmenter()?
-            .segment_all(&image, &[prompt], stages)?
-            .remove(0)
-            .finish())
+        let prepared = self.0.prepare(image)?;
+        let pool = ModelPool::new([&mut self.0]);
+        let mut tiler = pool.tiler(image, &prepared, self.1);
+        Ok(tiler.segment(&[prompt], stages)?.remove(0))
     }
 
     fn by_click(&mut self, image: &Image, clicks: &Clicks, stages: Stages) -> Result<Segmentation> {

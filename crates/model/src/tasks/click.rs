@@ -55,7 +55,8 @@ pub trait SegmentByClick {
         Ok(Pending::new(move || {
             let instance = |candidate: Candidate| {
                 let mask = candidate.enlarged(width, height);
-                Instance::new(candidate.score, bounds(&mask), mask).with_logits(candidate.logits)
+                let bounds = mask.bounds().edges().map(|edge| edge as f32);
+                Instance::new(candidate.score, bounds, mask).with_logits(candidate.logits)
             };
             let instances = timed(&mut timing.postprocess, || {
                 masks.into_par_iter().map(instance).collect()
@@ -95,27 +96,6 @@ impl Candidate {
         let logits = self.filled.as_ref().unwrap_or(&self.logits);
         lensing_media::mask_from_logits(logits.values(), logits.shape().cols, width, height)
     }
-}
-
-/// The smallest box around `mask`, or zeros if it is empty.
-fn bounds(mask: &Mask) -> [f32; 4] {
-    let height = mask.height();
-    let mut start = 0;
-    let mut edges = None;
-    for &[outside, inside] in mask.run_lengths().as_chunks().0 {
-        let (first, last) = (start + outside, start + outside + inside - 1);
-        let (left, right) = (first / height, last / height);
-        // A run that goes on in the next column touches the bottom and the top.
-        let (top, bottom) = if left == right {
-            (first % height, last % height)
-        } else {
-            (0, height - 1)
-        };
-        let [x0, y0, _, y1] = edges.unwrap_or([left, top, 0, 0]);
-        edges = Some([x0, top.min(y0), right + 1, y1.max(bottom + 1)]);
-        start = last + 1;
-    }
-    edges.unwrap_or_default().map(|edge| edge as f32)
 }
 
 /// Which object to segment: points on it and beside it, a box around it, or both. All are in the image's pixels.
@@ -232,19 +212,5 @@ impl Clicks {
             check_box("box_xyxy", box_xyxy, width, height)?;
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn bounds_enclose_every_pixel_and_no_more() {
-        let bounds_of = |runs: &[u32]| bounds(&Mask::from_run_lengths(4, 5, runs).unwrap());
-        assert_eq!(bounds_of(&[20]), [0.0; 4]);
-        assert_eq!(bounds_of(&[0, 20]), [0.0, 0.0, 4.0, 5.0]);
-        assert_eq!(bounds_of(&[7, 2, 2, 1, 8]), [1.0, 1.0, 3.0, 4.0]);
-        assert_eq!(bounds_of(&[9, 2, 9]), [1.0, 0.0, 3.0, 5.0]);
     }
 }

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::{check_max_instances, check_phrase, check_threshold};
 use crate::error::require;
+use crate::scores::{CONFIDENT_SCORE, fills};
 use crate::{NamedStages, Pending, Prepared, Result, Timing, sigmoid};
 
 /// A model that finds boxes around what phrases describe.
@@ -85,9 +86,11 @@ impl Search {
 pub struct Detection {
     phrases: Vec<String>,
     cut: Vec<bool>,
-    best_scores: Vec<f32>,
+    pub(crate) best_scores: Vec<f32>,
     omitted: Vec<usize>,
-    boxes: Vec<DetectedBox>,
+    pub(crate) saturated: Vec<bool>,
+    pub(crate) tiles: usize,
+    pub(crate) boxes: Vec<DetectedBox>,
     /// One for each box, or none.
     pub(crate) masks: Option<Vec<Mask>>,
     pub(crate) timing: Timing,
@@ -97,9 +100,9 @@ pub struct Detection {
 /// One thing that was found.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DetectedBox {
-    phrase: usize,
-    score: f32,
-    box_xyxy: [f32; 4],
+    pub(crate) phrase: usize,
+    pub(crate) score: f32,
+    pub(crate) box_xyxy: [f32; 4],
 }
 
 impl Detection {
@@ -115,7 +118,10 @@ impl Detection {
     ) -> Self {
         let mut best_logits = vec![f32::MIN; search.prompts.len()];
         let mut boxes = Vec::new();
+        let mut queries = 0;
+        let mut confident = vec![0; search.prompts.len()];
         for (box_xyxy, logits) in proposals {
+            queries += 1;
             let mut fittest = 0;
             for (phrase, &logit) in logits.iter().enumerate() {
                 best_logits[phrase] = best_logits[phrase].max(logit);
@@ -133,15 +139,35 @@ impl Detection {
                 score: sigmoid(logits[phrase]),
                 box_xyxy,
             });
-            boxes.extend(scored.filter(|found| found.score > search.threshold));
+            for found in scored {
+                confident[found.phrase] += usize::from(found.score > CONFIDENT_SCORE);
+                if found.score > search.threshold {
+                    boxes.push(found);
+                }
+            }
         }
         boxes.sort_by(|a, b| b.score.total_cmp(&a.score));
         let best_scores = best_logits.into_iter().map(sigmoid).collect();
+        // Phrases that are no classes take boxes from each other.
+        let all_confident = confident.iter().sum();
+        let is_saturated = |&own: &usize| {
+            own > 0
+                && fills(
+                    if search.are_classes {
+                        own
+                    } else {
+                        all_confident
+                    },
+                    queries,
+                )
+        };
         let mut found = Self {
             phrases: search.prompts.clone(),
             cut,
             best_scores,
             omitted: vec![0; search.prompts.len()],
+            saturated: confident.iter().map(is_saturated).collect(),
+            tiles: 0,
             boxes,
             masks: None,
             timing,
@@ -149,6 +175,14 @@ impl Detection {
         };
         found.keep_best(search.max_instances.unwrap_or(usize::MAX));
         found
+    }
+
+    /// Takes the place of `first`, a plain pass over the whole image, and keeps its time and its stages.
+    #[must_use]
+    pub fn replacing(mut self, first: Self) -> Self {
+        self.timing += first.timing;
+        self.stages = first.stages;
+        self
     }
 
     /// The phrases, as they were given.
@@ -169,6 +203,16 @@ impl Detection {
     /// For each phrase, how many boxes above the threshold were left out for their number.
     pub fn omitted(&self) -> &[usize] {
         &self.omitted
+    }
+
+    /// For each phrase, whether it [is saturated](crate::Segmentation::is_saturated).
+    pub fn saturated(&self) -> &[bool] {
+        &self.saturated
+    }
+
+    /// How many image tiles were run besides the whole image.
+    pub fn tiles(&self) -> usize {
+        self.tiles
     }
 
     /// What was found, best first.

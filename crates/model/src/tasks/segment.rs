@@ -15,6 +15,11 @@ pub trait SegmentByPhrase {
     /// The score that an instance must exceed where its prompt has no threshold.
     fn default_threshold(&self) -> f32;
 
+    /// The most instances that one pass can find of a phrase, if it has such a limit.
+    fn queries(&self) -> Option<usize> {
+        None
+    }
+
     /// Answers each of `prompts` on its own, in their order. `stages` are kept only for the first.
     fn segment(
         &mut self,
@@ -48,6 +53,8 @@ pub struct Segmentation {
     presence: f32,
     instances: Vec<Instance>,
     omitted: usize,
+    pub(crate) is_saturated: bool,
+    pub(crate) tiles: usize,
     timing: Timing,
     stages: NamedStages,
 }
@@ -67,6 +74,8 @@ impl Segmentation {
             presence,
             instances,
             omitted: 0,
+            is_saturated: false,
+            tiles: 0,
             timing,
             stages,
         }
@@ -80,6 +89,14 @@ impl Segmentation {
             omitted,
             ..self
         }
+    }
+
+    /// Takes the place of `first`, a plain pass over the whole image, and keeps its time and its stages.
+    #[must_use]
+    pub fn replacing(mut self, first: Self) -> Self {
+        self.timing += first.timing;
+        self.stages = first.stages;
+        self
     }
 
     /// The prompt's phrase, as it was given.
@@ -107,6 +124,17 @@ impl Segmentation {
         self.omitted
     }
 
+    /// Whether confident instances fill nearly all of the model's queries, in the image or in an image tile that was
+    /// split no further. Instances may then be missing.
+    pub fn is_saturated(&self) -> bool {
+        self.is_saturated
+    }
+
+    /// How many image tiles were run besides the whole image, for it and for the prompts that were tiled with it.
+    pub fn tiles(&self) -> usize {
+        self.tiles
+    }
+
     /// Where the host's time went.
     pub fn timing(&self) -> Timing {
         self.timing
@@ -115,6 +143,23 @@ impl Segmentation {
     /// The network's intermediate tensors by name, if they were asked for.
     pub fn stages(&self) -> &[(String, Matrix)] {
         &self.stages
+    }
+}
+
+impl Pending<Segmentation> {
+    /// For a model to note whether the answer [is saturated](Segmentation::is_saturated).
+    pub fn with_saturation(self, is_saturated: bool) -> Self {
+        let mut pending = Self::new(move || Segmentation {
+            is_saturated,
+            ..self.finish()
+        });
+        pending.is_saturated = is_saturated;
+        pending
+    }
+
+    /// [`Segmentation::is_saturated`], which is known before the masks are enlarged.
+    pub fn is_saturated(&self) -> bool {
+        self.is_saturated
     }
 }
 

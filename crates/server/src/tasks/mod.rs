@@ -11,14 +11,14 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::post;
-use lensing::Alpha;
 use lensing::model::TaskKind;
 use lensing::report::MaskFormat;
+use lensing::{Alpha, TileSize, Tiling};
 use serde::Deserialize;
 
 use crate::call::Call;
 use crate::error::{ApiError, Result};
-use crate::fields::Fields;
+use crate::fields::{Fields, as_flag};
 use crate::routes::ApiRoute;
 use crate::{HttpService, receive};
 
@@ -35,6 +35,11 @@ pub trait TaskRequest: Sized + Send + 'static {
     /// Takes its fields, and refuses all that it can without the image.
     fn read(fields: &mut Fields) -> Result<Self>;
 
+    /// Whether its image may be cut into tiles.
+    fn may_tile(&self) -> bool {
+        false
+    }
+
     fn answer(self, call: Call) -> impl Future<Output = Result<Response>> + Send;
 }
 
@@ -43,6 +48,26 @@ pub trait TaskRequest: Sized + Send + 'static {
 #[serde(default)]
 struct MaskFields {
     mask_format: MaskFormat,
+}
+
+/// The fields of the tasks that find every instance of a phrase.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TileFields {
+    #[serde(deserialize_with = "as_flag")]
+    tile: Option<TileSize>,
+    tile_overlap: Option<f32>,
+}
+
+impl TileFields {
+    /// Whether the request itself asks for tiles, and so for more instances than one pass can find.
+    fn are_asked_for(&self) -> bool {
+        self.tile.is_some_and(|size| size != TileSize::Off)
+    }
+
+    fn tiling(&self, default: TileSize) -> lensing::Result<Tiling> {
+        Tiling::default().with(self.tile.or(Some(default)), self.tile_overlap)
+    }
 }
 
 pub const fn route(task: TaskKind) -> &'static str {

@@ -57,6 +57,14 @@ impl<'a> Dataset<'a> {
         devices.into_iter().map(String::from).collect()
     }
 
+    /// The image tiles that were run for the labels.
+    pub fn tiles(&self) -> usize {
+        self.items
+            .iter()
+            .map(|item| item.entry.tiles(&self.phrases))
+            .sum()
+    }
+
     pub fn classes(&self) -> &Classes {
         &self.labelling.rules.classes
     }
