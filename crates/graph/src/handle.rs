@@ -29,6 +29,8 @@ impl Identity {
 struct Recipe {
     identity: Identity,
     produce: Arc<dyn Fn() -> Result<Vec<f32>> + Send + Sync>,
+    /// How many values `produce` goes through.
+    work: usize,
     variants: Mutex<HashMap<String, Constant>>,
 }
 
@@ -57,16 +59,22 @@ impl Constant {
         shape: Shape,
         produce: impl Fn() -> Result<Vec<f32>> + Send + Sync + 'static,
     ) -> Self {
-        let identity = Identity::new(name.into(), shape);
-        let produce = Arc::new(produce);
-        Self(
-            Arc::new(Recipe {
-                identity,
-                produce,
-                variants: Mutex::default(),
-            }),
-            None,
-        )
+        Self::from_recipe(name.into(), shape, shape.elements(), produce)
+    }
+
+    fn from_recipe(
+        name: String,
+        shape: Shape,
+        work: usize,
+        produce: impl Fn() -> Result<Vec<f32>> + Send + Sync + 'static,
+    ) -> Self {
+        let recipe = Recipe {
+            identity: Identity::new(name, shape),
+            produce: Arc::new(produce),
+            work,
+            variants: Mutex::default(),
+        };
+        Self(Arc::new(recipe), None)
     }
 
     /// Its values as `change` turns them into `shape`. Asking again for the same `recipe` gives the same constant, which
@@ -77,18 +85,42 @@ impl Constant {
         shape: Shape,
         change: impl Fn(Vec<f32>) -> Vec<f32> + Send + Sync + 'static,
     ) -> Self {
+        self.variant_with(&[], recipe, shape, move |values, _| change(values))
+    }
+
+    /// [`Self::variant`] for a `change` that also takes the values of `others`.
+    pub(crate) fn variant_with(
+        &self,
+        others: &[&Self],
+        recipe: String,
+        shape: Shape,
+        change: impl Fn(Vec<f32>, &[Vec<f32>]) -> Vec<f32> + Send + Sync + 'static,
+    ) -> Self {
         let mut variants = self
             .0
             .variants
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
-        // To hold the constant itself would keep both alive for ever.
-        let produce = self.0.produce.clone();
-        let make = |recipe: &String| {
-            let origin = self.origin().map(|origin| Origin::of((recipe, origin)));
-            Self::try_lazy(self.name(), shape, move || produce().map(&change)).with_origin(origin)
+        let ids: Vec<_> = others.iter().map(|other| other.id()).collect();
+        let make = || {
+            let origin = self.origin().and_then(|own| {
+                let with = |origin, other: &&Self| Some(Origin::of((origin, other.origin()?)));
+                others.iter().try_fold(Origin::of((&recipe, own)), with)
+            });
+            // To hold the constants themselves would keep all alive for ever.
+            let own = self.0.produce.clone();
+            let others: Vec<_> = others.iter().map(|other| other.0.produce.clone()).collect();
+            let produce = move || {
+                let others: Result<Vec<_>> = others.iter().map(|produce| produce()).collect();
+                Ok(change(own()?, &others?))
+            };
+            let work = self.0.work.max(shape.elements());
+            Self::from_recipe(self.name().into(), shape, work, produce).with_origin(origin)
         };
-        variants.entry(recipe).or_insert_with_key(make).clone()
+        variants
+            .entry(format!("{recipe} {ids:?}"))
+            .or_insert_with(make)
+            .clone()
     }
 
     pub(crate) fn with_origin(self, origin: Option<Origin>) -> Self {
@@ -238,11 +270,18 @@ impl Handle for State {
 pub trait HasOrigin {
     /// None if only its values can tell it from another constant.
     fn origin(&self) -> Option<Origin>;
+
+    /// How many values must be gone through to make it. A small constant may come from a large one.
+    fn work(&self) -> usize;
 }
 
 impl HasOrigin for Constant {
     fn origin(&self) -> Option<Origin> {
         self.1
+    }
+
+    fn work(&self) -> usize {
+        self.0.work
     }
 }
 

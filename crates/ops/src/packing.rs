@@ -11,7 +11,7 @@ use crate::tiles::{pack, padded, storage_index, tiles};
 
 /// Stands for this code in the keys of the disk cache. It is the hash of what the code makes of
 /// fixed weights, which a test works out, so it changes when the bytes do and at no other time.
-pub const PACKER: u128 = 0x4f7f93b7a6b8ac8836dd6933f5df8d9f;
+pub const PACKER: u128 = 0xae1e93398f5911009cd28fdd50ef50a0;
 
 /// The tiles of one column in a page of weights. Large pages cost the reader less, and get their
 /// share of a busy link.
@@ -26,6 +26,11 @@ pub enum Packing {
         format: Format,
         pads_with_nan: bool,
     },
+    /// One row, repeated to fill a row of tiles.
+    Bias {
+        cols: usize,
+        format: Format,
+    },
     Matmul(MatmulWeights),
     Stencil(StencilWeights),
 }
@@ -33,7 +38,7 @@ pub enum Packing {
 impl Packing {
     pub fn format(self) -> Format {
         match self {
-            Self::Plain { format, .. } => format,
+            Self::Plain { format, .. } | Self::Bias { format, .. } => format,
             Self::Matmul(weights) => weights.form.format,
             Self::Stencil(weights) => weights.format,
         }
@@ -43,6 +48,7 @@ impl Packing {
     pub fn shape(self) -> Shape {
         match self {
             Self::Plain { shape, .. } => shape,
+            Self::Bias { cols, .. } => Shape::new(TILE_SIDE, cols),
             Self::Matmul(weights) => Shape::new(weights.k_tiles() * TILE_SIDE, weights.outputs),
             Self::Stencil(weights) => weights.shape(),
         }
@@ -71,6 +77,7 @@ impl Packing {
                     values[row * shape.cols + col]
                 })
             }
+            Self::Bias { format, .. } => pack(self.shape(), format, 0.0, |_, col| values[col]),
             Self::Matmul(weights) => weights.pack(values),
             Self::Stencil(weights) => weights.pack(values),
         }
@@ -279,6 +286,8 @@ mod tests {
         x = g
             .attention(keys, keys, keys, AttentionOptions::heads(1))
             .unwrap();
+        let [scale, shift] = ["scale", "shift"].map(|name| constant(&mut g, name, 1, 64));
+        x = g.layer_norm(x, scale, shift, 1e-5).unwrap();
         x = linear(&mut g, "wide", x, 2048);
         x = linear(&mut g, "narrow", x, 40);
         x = g.with_accuracy(Accuracy::Fp32, |g| linear(g, "fp32", x, 40));

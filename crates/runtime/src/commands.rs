@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use lensing_chip::abi::command::KERNEL_MASK;
 use lensing_chip::abi::kernels::KERNELS;
 use lensing_chip::abi::{Command, Kernel};
 
@@ -48,7 +49,7 @@ impl CommandBuffer {
     }
 
     pub(crate) fn describe(&self, index: usize) -> String {
-        let kernel = KERNELS[self.commands[index].kernel as usize].name;
+        let kernel = KERNELS[(self.commands[index].kernel & KERNEL_MASK) as usize].name;
         format!(
             "command {} of {} ({kernel}, {:?})",
             index + 1,

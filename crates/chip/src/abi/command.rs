@@ -8,6 +8,12 @@ shared! {
     /// Room for a kernel's arguments.
     pub const ARGUMENT_WORDS: u32 = COMMAND_BYTES / 4 - 2;
 
+    /// The bits of [`Command::kernel`] that name the kernel. The others are flags.
+    pub const KERNEL_MASK: u32 = 0xFF;
+    /// For a matmul: a column's head may read its first weights as soon as it has finished the command before.
+    pub const PREFETCH_TO_HEAD: u32 = 1 << 29;
+    /// The same, and it may multicast the first slot to cores that are still running that command.
+    pub const PREFETCH_TO_COLUMN: u32 = 1 << 30;
     /// In L1, added to [`Command::kernel`] for the last command of a replay.
     pub const ENDS_REPLAY: u32 = 1 << 31;
 

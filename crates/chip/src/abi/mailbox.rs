@@ -10,6 +10,8 @@ shared! {
     pub const RISCS: u32 = 5;
     /// The most Tensix cores that a chip has.
     pub const MAX_CORES: u32 = CoreGrid::FULL.cores();
+    /// The most in a row of the grid.
+    pub const MAX_GRID_COLS: u32 = CoreGrid::FULL.cols;
     /// The most DRAM banks that a chip has.
     pub const MAX_BANKS: u32 = grid::MAX_DRAM_BANKS;
     /// What the host puts in [`RiscStatus::finished`] before a RISC-V core starts, which then puts 0 there.

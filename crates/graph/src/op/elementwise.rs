@@ -77,6 +77,16 @@ pub enum Binary {
 }
 
 impl Unary {
+    /// GELU in PyTorch's `tanh` approximation.
+    pub fn gelu_tanh() -> Self {
+        // (1 + tanh z) / 2 is the sigmoid of 2z.
+        let linear = 2.0 * FRAC_2_PI.sqrt();
+        Self::Gated {
+            linear,
+            cubic: linear * 0.044_715,
+        }
+    }
+
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Affine { .. } => "affine",
@@ -294,15 +304,7 @@ impl Graph {
 
     /// GELU in PyTorch's `tanh` approximation.
     pub fn gelu_tanh(&mut self, x: Tensor) -> Result<Tensor> {
-        // (1 + tanh z) / 2 is the sigmoid of 2z.
-        let linear = 2.0 * FRAC_2_PI.sqrt();
-        self.unary(
-            Unary::Gated {
-                linear,
-                cubic: linear * 0.044_715,
-            },
-            x,
-        )
+        self.unary(Unary::gelu_tanh(), x)
     }
 
     /// `tanh(x)`.

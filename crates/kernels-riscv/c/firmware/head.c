@@ -1,6 +1,7 @@
 // On the first core of a column, its *head*, B walks the command buffer for that column, and meets the other heads
 // after each command. The first head also takes jobs from the host and answers it.
 #include "firmware/firmware.h"
+#include "firmware/prefetch.h"
 
 #if RISC_B
 
@@ -30,12 +31,23 @@ static void announce_column(void) {
     noc_issued.atomics += self.cols;
 }
 
+// Spends the wait at a barrier on the next command's weights, as far as its flags in `kernel` allow.
+static void prefetch_until(barrier_t barrier, uint32_t kernel) {
+    const matmul_args_t *args = (const matmul_args_t *)command_of(epoch + 1)->arguments;
+    bool has_more = kernel & (PREFETCH_TO_HEAD | PREFETCH_TO_COLUMN);
+    while (has_more && !is_passed(&barrier)) {
+        has_more = matmul_prefetch(args, kernel & PREFETCH_TO_COLUMN, &barrier);
+    }
+    idle_until(barrier.counter, barrier.value);
+}
+
 // Returns once every core of the grid has finished this epoch.
-static void join_grid(void) {
-    idle_until(&mailbox.cores_arrived.value, epoch * (self.rows - 1));
+static void join_grid(bool is_last) {
+    const uint32_t next_kernel = is_last ? 0 : command_of(epoch + 1)->kernel;
+    prefetch_until((barrier_t){&mailbox.cores_arrived.value, epoch * (self.rows - 1)}, next_kernel);
     announce_column();
     // A head that is already one command further may be counted in place of a slow packet, but it has seen them all.
-    idle_until(&mailbox.columns_arrived.value, epoch * self.cols);
+    prefetch_until((barrier_t){&mailbox.columns_arrived.value, epoch * self.cols}, next_kernel);
 }
 
 // The bytes of one packet land in any order, so the epoch that starts the command follows it in a packet of its own.
@@ -60,7 +72,7 @@ static void replay(const job_t *job) {
         if (next < job->count) fetch_command(job, next, command_slot(epoch + 1));
         run_command(epoch);
         stamp_finish();
-        join_grid();
+        join_grid(next == job->count);
     }
     stamp_start(epoch + 1);
 }

@@ -45,7 +45,7 @@ void run_command(uint32_t epoch) {
     const command_t *command = command_of(epoch);
     sync_set = sync_set_of(epoch);
     const uint32_t kernel = command->kernel;
-    kernels[kernel & ~ENDS_REPLAY](command->arguments);
+    kernels[kernel & KERNEL_MASK](command->arguments);
 #if RISC_NC
     if (kernel & ENDS_REPLAY) stream_is_running = false;
 #endif

@@ -16,20 +16,24 @@ typedef struct {
     ring_t partials; // one slot, published for each row of a step that only the last K-block has yet to add to
     tile_format_t a_format, b_format, bias_format, operand_format, out_format, partials_format;
     bool has_bias, has_operand, adds_operand, pulls_a, operand_is_narrow;
+    block_t shard;        // all that this core computes
+    uint32_t own_operand; // the address of that part of the operand, if it is read in place
 } state_t;
 
 // What is the same for all rows of one step.
 typedef struct {
-    uint32_t rows, cols;    // of the subblock
-    uint32_t k_tiles;       // in the K-block
-    uint32_t part_cols;     // columns that pass through Dst together
-    uint32_t b, bias;       // addresses in L1
-    uint32_t first_partial; // tiles before this subblock's among the partial sums
-    bool is_first, is_last; // K-block
+    uint32_t rows, cols;     // of the subblock
+    uint32_t k_tiles;        // in the K-block
+    uint32_t part_cols;      // columns that pass through Dst together
+    uint32_t b, bias;        // addresses in L1
+    uint32_t first_partial;  // tiles before this subblock's among the partial sums
+    uint32_t first_in_shard; // the same in this core's shard of the result
+    uint32_t own_out;        // that shard's address, if it is written in place
+    bool is_first, is_last;  // K-block
     bool completes_partials, frees_a, has_epilogue, has_operand;
 } work_t;
 
-INLINE state_t open_state(const matmul_args_t *args) {
+INLINE state_t open_state(const matmul_args_t *args, const matmul_split_t *split) {
     const matmul_member_t *first = args->matmuls;
     return (state_t){
         .a = ring_open(&args->a_cb, A_CB),
@@ -48,11 +52,15 @@ INLINE state_t open_state(const matmul_args_t *args) {
         .adds_operand = args->adds_operand,
         .pulls_a = args->pulls_a,
         .operand_is_narrow = operand_is_narrow(args),
+        .shard = {share(split->rows, team_total(split), own_team(split)),
+                  share(split->cols, split->team, self.col % split->team)},
+        .own_operand = operand_is_in_place(args, split) ? args->operand.address : 0,
     };
 }
 
 // Load: works out what a step does, and waits for its tiles of `b`, which the bias follows.
-INLINE void load_b(const state_t *state, const matmul_split_t *split, const step_t *step, work_t *work) {
+INLINE void load_b(const matmul_args_t *args, const state_t *state, const matmul_split_t *split, const step_t *step,
+                   work_t *work) {
     work->rows = step->rows.count;
     work->cols = step->subblock.count;
     work->k_tiles = step->k_block.count;
@@ -62,6 +70,10 @@ INLINE void load_b(const state_t *state, const matmul_split_t *split, const step
     work->has_epilogue = has_epilogue(split, step);
     work->has_operand = work->has_epilogue && state->has_operand;
     work->first_partial = (step->matmul * step->cols.count + step->subblock.first) * step->rows.count;
+    work->first_in_shard = (step->rows.first - state->shard.rows.first) * state->shard.cols.count + step->cols.first +
+                           step->subblock.first - state->shard.cols.first;
+    const tensor_t *out = &args->matmuls[step->matmul].out;
+    work->own_out = IS_T2 && work->is_last && is_in_place(split, out) ? out->address : 0;
     work->completes_partials = step->k_block.first + work->k_tiles + split->k_block == split->k;
     work->b = input_wait(&state->b);
     work->bias = tiles_at(work->b, state->b_format, work->k_tiles * work->cols).address;
@@ -78,6 +90,19 @@ INLINE tiles_t load_a(const state_t *state, const work_t *work, bool has_halo, u
 INLINE tiles_t partials_of(const state_t *state, const work_t *work, uint32_t row, span_t part) {
     const uint32_t first = work->first_partial + row * work->cols;
     return tiles_at(state->partials.layout.address, state->partials_format, first + part.first);
+}
+
+// The tiles before a part's in a shard that is used in place.
+INLINE uint32_t place_in_shard(const state_t *state, const work_t *work, uint32_t row, span_t part) {
+    return work->first_in_shard + row * state->shard.cols.count + part.first;
+}
+
+INLINE tiles_t load_operand(const state_t *state, const work_t *work, uint32_t row, span_t part) {
+    if (state->own_operand) {
+        return tiles_at(state->own_operand, state->operand_format, place_in_shard(state, work, row, part));
+    }
+    const uint32_t at = state->operand_is_narrow ? row * min(work->cols, OPERAND_SLOT) : row * work->cols + part.first;
+    return tiles_at(input_wait(&state->operand), state->operand_format, at);
 }
 
 // Load: brings the sums of the earlier K-blocks into Dst. Eleven bits of them are plenty for a bf16 result, and arrive
@@ -102,11 +127,12 @@ INLINE void multiply(const matmul_halo_t *halo, halo_cursor_t cursor, tiles_t a,
 
 // Compute: adds the bias, and either adds the operand or puts it where the epilogue finds it.
 INLINE void add_bias_and_operand(const state_t *state, const work_t *work, uint32_t row, span_t part) {
-    if (state->has_bias) dst_add(0, tiles_at(work->bias, state->bias_format, part.first), part.count);
+    if (state->has_bias) {
+        const uint32_t skipped = part.first * tile_bytes(state->bias_format) / DST_SLOTS;
+        dst_add_rows((tiles_t){work->bias + skipped, state->bias_format}, part.count);
+    }
     if (work->has_operand) {
-        const uint32_t at =
-            state->operand_is_narrow ? row * min(work->cols, OPERAND_SLOT) : row * work->cols + part.first;
-        const tiles_t operand = tiles_at(input_wait(&state->operand), state->operand_format, at);
+        const tiles_t operand = load_operand(state, work, row, part);
         if (state->adds_operand) {
             dst_add(0, operand, part.count);
         } else {
@@ -115,34 +141,41 @@ INLINE void add_bias_and_operand(const state_t *state, const work_t *work, uint3
     }
 }
 
+// On T2: where a part goes once it is complete.
+INLINE tiles_t result_of(const state_t *state, const work_t *work, uint32_t row, span_t part) {
+    return work->own_out ? tiles_at(work->own_out, state->out_format, place_in_shard(state, work, row, part))
+                         : tiles_at(ring_reserve(&state->out), state->out_format, part.first);
+}
+
 // Finish, on T2: runs the epilogue and packs the result, or adds this K-block to the partial sums.
-INLINE void finish_part(const state_t *state, const work_t *work, const fused_ops_t *epilogue, tiles_t partials,
+INLINE void finish_part(const state_t *state, const work_t *work, const fused_ops_t *epilogue, uint32_t row,
                         span_t part) {
     pack_mode_t mode = work->is_first || work->is_last ? OVERWRITE : ACCUMULATE;
     if (work->has_epilogue) mode = run_fused_ops(epilogue, part.count, OPERAND_SLOT);
-    const tiles_t to = work->is_last ? tiles_at(ring_reserve(&state->out), state->out_format, part.first) : partials;
-    dst_pack(part.count, to, mode);
+    dst_pack(part.count, work->is_last ? result_of(state, work, row, part) : partials_of(state, work, row, part), mode);
     dst_release();
 }
 
-// Finish: publishes what a row has made, and releases its slot of `a` if no later step needs that.
+// Finish: publishes what a row has made, and releases its slot of `a` if no later step needs that. With nothing to
+// tell, T2 need not wait for the packer.
 INLINE void finish_row(state_t *state, const work_t *work, bool has_halo, uint32_t row) {
+    const bool is_last_row = row + 1 == work->rows;
     if (IS_T0 && work->is_last && !work->is_first) feedback_done(&state->partials);
     if (IS_T2) {
-        tensix_finish();
-        if (work->is_last) ring_publish(&state->out);
+        if (!work->own_out || work->frees_a || is_last_row) tensix_finish();
+        if (work->is_last && !work->own_out) ring_publish(&state->out);
         if (work->completes_partials) ring_publish(&state->partials);
     }
-    if (work->frees_a && (!has_halo || row + 1 == work->rows)) input_release_late(&state->a, 1);
+    if (work->frees_a && (!has_halo || is_last_row)) input_release_late(&state->a, 1);
 }
 
 INLINE void finish_step(state_t *state, const work_t *work) {
     input_release_late(&state->b, 1);
-    if (work->has_operand) input_release_late(&state->operand, 1);
+    if (work->has_operand && !state->own_operand) input_release_late(&state->operand, 1);
 }
 
 static void compute(const matmul_args_t *args, const matmul_split_t *split) {
-    state_t state = open_state(args);
+    state_t state = open_state(args, split);
     // These two are passed to other files. Within `state` they would keep all of it out of registers.
     const matmul_halo_t halo = args->halo;
     product_t product = {.phases = args->phases, .transposed = args->transposed, .depth_step = 1};
@@ -151,20 +184,21 @@ static void compute(const matmul_args_t *args, const matmul_split_t *split) {
         product.col_step = step.k_block.count;
         product.depth = step.k_block.count;
         work_t work;
-        load_b(&state, split, &step, &work);
+        load_b(args, &state, split, &step, &work);
         halo_cursor_t cursor = IS_T0 && halo.kernel ? halo_start(&halo, step.rows.first) : (halo_cursor_t){0};
         for (uint32_t row = 0; row < work.rows; row++) {
             const tiles_t a = load_a(&state, &work, halo.kernel, row);
             EACH_CHUNK(part, work.part_cols, work.cols) {
-                const tiles_t partials = partials_of(&state, &work, row, part);
                 product.count = part.count;
                 dst_begin(DST_SLOTS);
-                if (work.is_last && !work.is_first) load_partials(&state, partials, part.count);
-                multiply(&halo, cursor, a, tiles_at(work.b, state.b_format, part.first * work.k_tiles), &product);
+                if (work.is_last && !work.is_first)
+                    load_partials(&state, partials_of(&state, &work, row, part), part.count);
+                // The product comes last: while its long run of instructions is queued, T0 and T1 get to the next row.
                 if (work.is_last) add_bias_and_operand(&state, &work, row, part);
+                multiply(&halo, cursor, a, tiles_at(work.b, state.b_format, part.first * work.k_tiles), &product);
                 dst_end();
                 if (!IS_T2) continue;
-                finish_part(&state, &work, &args->epilogue, partials, part);
+                finish_part(&state, &work, &args->epilogue, row, part);
             }
             if (IS_T0 && halo.kernel) halo_advance(&halo, &cursor);
             finish_row(&state, &work, halo.kernel, row);

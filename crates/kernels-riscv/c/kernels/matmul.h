@@ -5,7 +5,7 @@
 #include "tile/tensor.h"
 
 enum { A_CB, B_CB, OPERAND_CB, PARTIALS_CB, OUT_CB, CB_COUNT };
-enum { PULLED_BY_B = 2 * CB_COUNT, A_CB_WORDS, B_CB_WORDS = A_CB_WORDS + MULTICAST_WORDS }; // sync words
+enum { PULLED_BY_B = 2 * CB_COUNT, FIRST_PULLS, A_CB_WORDS, B_CB_WORDS = A_CB_WORDS + MULTICAST_WORDS }; // sync words
 
 // One K-block of a block's rows, times one subblock of its columns. Subblocks change fastest, then matmuls, then
 // K-blocks, then blocks.
@@ -15,7 +15,8 @@ typedef struct {
     span_t rows, cols; // of the block
     span_t k_block;
     uint32_t matmul;
-    span_t subblock; // within the block's columns
+    span_t subblock;         // within the block's columns
+    uint32_t first_subblock; // a short one comes first, when the rows of `a` are still arriving
     bool is_last_k_block;
 } step_t;
 
@@ -23,18 +24,24 @@ static inline void start_k_block(const matmul_split_t *split, step_t *step, span
     step->k_block = k_block;
     step->is_last_k_block = k_block.first + k_block.count == split->k;
     step->matmul = 0;
-    step->subblock = (span_t){0, min(split->subblock, step->cols.count)};
+    step->subblock = (span_t){0, step->first_subblock};
+}
+
+INLINE uint32_t team_total(const matmul_split_t *split) { return split->grid_rows * (split->grid_cols / split->team); }
+
+// The first row of the grid keeps step with the second.
+INLINE uint32_t own_team(const matmul_split_t *split) {
+    return ((self.row ? self.row - 1 : 0) * split->grid_cols + self.col) / split->team;
 }
 
 static inline void start_block(const matmul_split_t *split, step_t *step) {
     const uint32_t index = step->next_block++;
-    const uint32_t teams_in_row = split->grid_cols / split->team;
-    const uint32_t team = (self.row ? self.row - 1 : 0) * teams_in_row + self.col / split->team;
     const uint32_t member = self.col % split->team;
-    step->rows = share(split->rows, split->grid_rows * teams_in_row * split->row_blocks,
-                       team * split->row_blocks + index / split->col_blocks);
+    step->rows = share(split->rows, team_total(split) * split->row_blocks,
+                       own_team(split) * split->row_blocks + index / split->col_blocks);
     step->cols =
         share(split->cols, split->team * split->col_blocks, member * split->col_blocks + index % split->col_blocks);
+    step->first_subblock = (step->cols.count - 1) % split->subblock + 1;
     start_k_block(split, step, (span_t){0, split->first_k_block});
 }
 
@@ -61,7 +68,7 @@ INLINE void next_step(const matmul_split_t *split, step_t *step) {
     if (step->matmul == split->matmuls) {
         next_k_block(split, step);
     } else {
-        step->subblock = (span_t){first, min(split->subblock, step->cols.count - first)};
+        step->subblock = (span_t){first, first ? split->subblock : step->first_subblock};
     }
 }
 
@@ -81,6 +88,17 @@ enum { OPERAND_SLOT = DST_SLOTS / 2 };
 // Whether both parts meet the same tiles of the operand.
 INLINE bool operand_is_narrow(const matmul_args_t *args) {
     return !args->adds_operand && args->operand.cols <= OPERAND_SLOT;
+}
+
+// Whether this core's shard of a tensor is just the part of the result that it computes. The packer then writes a
+// result in place, and the unpacker reads an operand there.
+INLINE bool is_in_place(const matmul_split_t *split, const tensor_t *tensor) {
+    return tensor->team == split->team && tensor->rows == split->rows && tensor->cols == split->cols &&
+           split->grid_rows + 1 == self.rows && split->grid_cols == self.cols;
+}
+
+INLINE bool operand_is_in_place(const matmul_args_t *args, const matmul_split_t *split) {
+    return is_in_place(split, &args->operand) && !operand_is_narrow(args);
 }
 
 // What RISC-V core B does in the grid's first row, and what NC and B do below it.

@@ -1,5 +1,7 @@
 // The reads, multicasts and writes of matmul. `a` and `b` are the matrices, and B and NC are the RISC-V cores.
+#include "firmware/prefetch.h"
 #include "matmul.h"
+#include "tile/dst.h"
 #include "tile/halo.h"
 #include "tile/rows.h"
 
@@ -53,11 +55,14 @@ typedef struct {
     uint32_t own; // the first column of this core's shard
 } puller_t;
 
-static puller_t start_pulling(const matmul_args_t *args, const matmul_split_t *split) {
+static uint32_t first_own_k(const matmul_args_t *args, const matmul_split_t *split) {
     // A team of one pulls only from DRAM, which serves NoC 0 twice as fast. So all of `a` counts as before its own.
     const uint32_t member = split->team > 1 ? self.col % split->team : 1;
-    const uint32_t own = args->pulls_a ? share(split->k, split->team, member).first : 0;
-    puller_t puller = {ring_open(&args->a_cb, A_CB), own};
+    return args->pulls_a ? share(split->k, split->team, member).first : 0;
+}
+
+static puller_t start_pulling(const matmul_args_t *args, const matmul_split_t *split) {
+    puller_t puller = {ring_open(&args->a_cb, A_CB), first_own_k(args, split)};
     if (IS_B) puller.ring.published = sync_address(PULLED_BY_B);
     return puller;
 }
@@ -96,9 +101,11 @@ static void pull_rows(const matmul_args_t *args, const matmul_split_t *split, pu
     }
 }
 
-// Pulls a few rows at a time, so that the first can be multiplied soon.
+// Pulls a few rows at a time, and at first only one, so that it can be multiplied soon.
 static void pull_k_block(const matmul_args_t *args, const matmul_split_t *split, puller_t *puller, const step_t *step) {
-    EACH_CHUNK(burst, split->burst, step->rows.count) {
+    const uint32_t rows = step->rows.count;
+    for (span_t burst = chunk_at(0, puller->ring.written ? split->burst : 1, rows); burst.count;
+         burst = chunk_at(burst.first + burst.count, split->burst, rows)) {
         pull_rows(args, split, puller, step, burst);
         noc_wait_reads();
         ring_publish_many(&puller->ring, burst.count);
@@ -153,9 +160,26 @@ void matmul_read_a(const matmul_args_t *args, const matmul_split_t *split) {
     share_a(args, split);
 }
 
+// How a slot is read ahead of its launch: a few pages at a time, since queues of replies would starve the launch
+// before, and only until a barrier is passed.
+typedef struct {
+    const barrier_t *barrier; // null once the launch has started
+    uint32_t asked;           // requests that need not be made again
+} pace_t;
+
+// Whether a further request may go out.
+INLINE bool keeps_pace(const pace_t *pace) {
+    enum { REQUESTS_UNDER_WAY = 4 };
+    while (pace->barrier) {
+        if (is_passed(pace->barrier)) return false;
+        if (noc_reads_under_way() < REQUESTS_UNDER_WAY) break;
+    }
+    return true;
+}
+
 // Starts filling a slot with the step's tiles column by column, from `start` in K on. The bias follows the last
-// K-block. Returns the bytes that are on their way.
-static uint32_t read_b(const matmul_args_t *args, const step_t *step, uint32_t start, uint32_t slot) {
+// K-block, as repeated rows. Returns the bytes that are on their way, or zero if `pace` has cut it short.
+static uint32_t read_b(const matmul_args_t *args, const step_t *step, uint32_t start, uint32_t slot, pace_t *pace) {
     const tensor_t b = args->matmuls[step->matmul].b;
     const tensor_t *bias = &args->matmuls[step->matmul].bias;
     const uint32_t col_stride = args->transposed ? b.cols : 1;
@@ -165,13 +189,18 @@ static uint32_t read_b(const matmul_args_t *args, const step_t *step, uint32_t s
     const uint32_t k_end = args->split.k;
     const span_t cols = {step->cols.first + step->subblock.first, step->subblock.count};
     const uint32_t k_tiles = step->k_block.count;
-    uint32_t done = 0;
+    uint32_t done = 0, requests = 0;
     uint32_t k = start;
     while (done < k_tiles) {
         const uint32_t first = k / page_tiles * k_stride + cols.first * col_stride;
         const uint32_t skipped = k % page_tiles;
         const uint32_t run = min(min(k_tiles - done, k_end - k), page_tiles - skipped);
         for (uint32_t col = 0; col < cols.count; col++) {
+            if (pace) {
+                if (requests++ < pace->asked) continue;
+                if (!keeps_pace(pace)) return 0;
+                pace->asked++;
+            }
             const location_t page = locate(&b, first + col * col_stride);
             noc_read_packet(page.node, page.address + skipped * bytes, slot + (col * k_tiles + done) * bytes,
                             run * bytes);
@@ -180,7 +209,10 @@ static uint32_t read_b(const matmul_args_t *args, const step_t *step, uint32_t s
         k = k + run < k_end ? k + run : 0;
     }
     uint32_t end = slot + cols.count * k_tiles * bytes;
-    if (step->is_last_k_block && present(bias)) end = read_pages(bias, cols.first, 1, cols.count, end);
+    if (step->is_last_k_block && present(bias)) {
+        const uint32_t piece = bias->page_bytes * REPEATED_ROWS / SLOT_ROWS;
+        end = move_rows(READER, bias, cols.first, cols.count, 0, piece, end, piece);
+    }
     return end - slot;
 }
 
@@ -208,11 +240,11 @@ static void read_operand(const matmul_args_t *args, ring_t *ring, uint32_t held[
     ring_publish(ring);
 }
 
-// Reads the operand of `step`, if there is one, and moves on to the next step.
+// Reads the operand of `step`, if it has the epilogue, and moves on to the next step.
 static void fetch_operand(const matmul_args_t *args, const matmul_split_t *split, ring_t *ring,
                           uint32_t held[OPERAND_SLOTS], step_t *step) {
     if (!step->blocks_left) return;
-    if (has_epilogue(split, step) && present(&args->operand)) read_operand(args, ring, held, step);
+    if (has_epilogue(split, step)) read_operand(args, ring, held, step);
     next_step(split, step);
 }
 
@@ -230,23 +262,78 @@ INLINE multicast_t open_b(const matmul_args_t *args, const matmul_split_t *split
     return multicast_open(ring_open(&args->b_cb, B_CB), B_CB_WORDS, split->grid_rows + 1);
 }
 
+// Then the launch starts with a burst of pulls, and the first row holds its reads back until that is over.
+INLINE bool pulls_whole_rows(const matmul_args_t *args, const matmul_split_t *split) {
+    return args->pulls_a && split->team > 2 && split->first_k_block == split->k;
+}
+
+// How far the first row has got with its first steps. It may begin while the launch before is still running.
+static struct {
+    bool has_begun, has_first_slot;
+    step_t step; // the next to be read
+    uint32_t rotation;
+    pace_t pace;    // of that step
+    uint32_t asked; // slots
+    uint32_t unsent_bytes[PREFETCHED_SLOTS];
+} opening;
+
+// Asks for the next slot, or for as much of it as the barrier leaves time for.
+static void continue_opening(const matmul_args_t *args, const matmul_split_t *split, const barrier_t *barrier) {
+    if (!opening.has_begun) {
+        opening.has_begun = true;
+        opening.step = first_step(split);
+        opening.rotation = first_own_k(args, split);
+    }
+    const uint32_t slot = args->b_cb.address + opening.asked * args->b_cb.slot_bytes;
+    const uint32_t start = rotated(split, opening.rotation, opening.step.k_block.first);
+    opening.pace.barrier = barrier;
+    const uint32_t bytes = read_b(args, &opening.step, start, slot, &opening.pace);
+    if (!bytes) return;
+    opening.unsent_bytes[opening.asked++] = bytes;
+    opening.pace.asked = 0;
+    next_step(split, &opening.step);
+}
+
+bool matmul_prefetch(const matmul_args_t *args, bool may_multicast, const barrier_t *barrier) {
+    const matmul_split_t *split = &args->split;
+    if (opening.asked && !opening.has_first_slot) {
+        opening.has_first_slot = !noc_reads_under_way();
+        if (opening.has_first_slot && may_multicast) {
+            noc_multicast(split->grid_rows + 1, args->b_cb.address, args->b_cb.address, opening.unsent_bytes[0]);
+            opening.unsent_bytes[0] = 0;
+        }
+        return true;
+    }
+    const bool has_more = opening.has_begun ? opening.step.blocks_left : self.col < split->grid_cols;
+    if (!has_more || opening.asked == PREFETCHED_SLOTS) return false;
+    continue_opening(args, split, barrier);
+    return true;
+}
+
 // The next step's tiles are on their way from DRAM while this step's are multicast.
 void matmul_send_b(const matmul_args_t *args, const matmul_split_t *split) {
+    if (!opening.asked) continue_opening(args, split, NULL);
     multicast_t b = open_b(args, split);
-    const uint32_t rotation = start_pulling(args, split).own;
-    step_t step = first_step(split);
-    uint32_t unsent_bytes = 0;
+    // The whole column waits for the first slot, so that one goes out before any further read.
+    if (!opening.has_first_slot) noc_wait_reads();
+    noc_wait_writes();
+    multicast_publish(&b, 1, opening.unsent_bytes[0]);
+    if (opening.asked == 1 && opening.step.blocks_left) continue_opening(args, split, NULL);
+    step_t step = opening.step;
+    uint32_t unsent_bytes = opening.asked > 1 ? opening.unsent_bytes[1] : 0;
+    opening.asked = 0;
+    opening.has_begun = opening.has_first_slot = false;
+    if (unsent_bytes && pulls_whole_rows(args, split)) {
+        multicast_send(&b, 1, unsent_bytes);
+        unsent_bytes = 0;
+        wait_until(sync_address(FIRST_PULLS), split->grid_rows);
+    }
     while (unsent_bytes || step.blocks_left) {
         multicast_drain();
-        // The whole column waits for the first slot, so that one goes out before any further read.
-        if (unsent_bytes && !b.ring.written) {
-            multicast_publish(&b, 1, unsent_bytes);
-            unsent_bytes = 0;
-        }
         uint32_t asked_bytes = 0;
         if (step.blocks_left) {
             const uint32_t slot = ring_slot(&b.ring, b.ring.write_at + (unsent_bytes != 0));
-            asked_bytes = read_b(args, &step, rotated(split, rotation, step.k_block.first), slot);
+            asked_bytes = read_b(args, &step, rotated(split, opening.rotation, step.k_block.first), slot, NULL);
             next_step(split, &step);
         }
         if (unsent_bytes) multicast_publish(&b, 1, unsent_bytes);
@@ -266,10 +353,12 @@ void matmul_fetch_and_write(const matmul_args_t *args, const matmul_split_t *spl
     step_t pulled = current;
     step_t fetched = current;
     uint32_t held[OPERAND_SLOTS] = {0};
+    if (!present(&args->operand) || operand_is_in_place(args, split)) fetched.blocks_left = 0;
 
     // Replies from DRAM cross the same rows as B's pulls, and would starve.
     if (pulled.k_block.count > split->k - puller.own) wait_until(b.ring.published, 1);
     if (args->pulls_a) pull_k_block(args, split, &puller, &pulled);
+    if (pulls_whole_rows(args, split)) noc_increment(b.sender, sync_address(FIRST_PULLS));
     fetch_operand(args, split, &operand, held, &fetched);
     wait_until(b.ring.published, 1);
 
@@ -283,7 +372,9 @@ void matmul_fetch_and_write(const matmul_args_t *args, const matmul_split_t *spl
             if (pulled.blocks_left) pull_k_block(args, split, &puller, &pulled);
         }
         fetch_operand(args, split, &operand, held, &fetched);
-        if (current.is_last_k_block) write_results(args, &out, &current);
+        if (current.is_last_k_block && !is_in_place(split, &args->matmuls[current.matmul].out)) {
+            write_results(args, &out, &current);
+        }
         next_step(split, &current);
     }
 }

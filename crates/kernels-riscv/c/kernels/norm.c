@@ -2,68 +2,87 @@
 //
 // Cores take bands of eight rows in turn, which spreads even a few rows over many. A band is read once and passes
 // through Dst twice: for the sums of its values and their squares, and to be normalised. Its statistics stay in the
-// vector unit's registers.
+// vector unit's registers. norm_shards.c has a quicker form for the commonest case.
+#include "norm.h"
+
 #include "tile/macro.h"
 #include "tile/math.h"
 #include "tile/multicast.h"
 #include "tile/rows.h"
 #include "tile/unpack.h"
 
-enum { INPUT_CB, PARAMETERS_CB, OUT_CB };
-enum { BANDS_PER_TILE = TILE_SIDE / NORM_BAND_ROWS, CHUNK_COLS = NORM_CHUNK * BANDS_PER_TILE };
-
-// Two registers each, for a band's two groups of rows. The second pass finds shifts and scales in the sums' places.
-#define SUMS L0
-#define SQUARES L2
-#define SHIFTS L0
-#define SCALES L2
+enum { INPUT_CB, PARAMETERS_CB, OUT_CB, CB_COUNT };
+// Sync words. B and NC each move a part of a band, so the buffers have a second count for one of them.
+enum { READ_BY_NC = 2 * CB_COUNT, WRITTEN_BY_B };
+enum { BANDS_PER_TILE = TILE_SIDE / NORM_BAND_ROWS };
 
 // The bands of one core.
 typedef struct {
     uint32_t first, stride, end;
-    uint32_t first_member; // the index of its team's first core
-    uint32_t first_row;    // of the team's shards
+    uint32_t first_member;      // the index of its team's first core
+    uint32_t first_row;         // of the team's shards
+    uint32_t member;            // this core's place in the team
+    const uint32_t *first_cols; // on B and NC: of each member's shards, and then their end
 } bands_t;
 
 // Where the input or the result is block-sharded, a team takes the bands of its own rows.
 static bands_t own_bands(const norm_args_t *args) {
     const tensor_t *guide = args->x.team ? &args->x : &args->out;
     const uint32_t team = guide->team;
-    if (!team) return (bands_t){self.index, self.tiles, args->bands, 0, 0};
+    if (!team) return (bands_t){self.index, self.tiles, args->bands, 0, 0, 0, NULL};
     const span_t rows = own_block(guide).rows;
     const uint32_t member = (self.index - self.cols) % team;
-    return (bands_t){rows.first * BANDS_PER_TILE + member, team,
-                     min((rows.first + rows.count) * BANDS_PER_TILE, args->bands), self.index - member, rows.first};
+    return (bands_t){rows.first * BANDS_PER_TILE + member,
+                     team,
+                     min((rows.first + rows.count) * BANDS_PER_TILE, args->bands),
+                     self.index - member,
+                     rows.first,
+                     member,
+                     NULL};
 }
 
 #define EACH_BAND(band, bands) for (uint32_t band = (bands).first; band < (bands).end; band += (bands).stride)
 
-// Finds what a member of this core's own team holds of a row, from `col` on, without the divisions of `locate`.
-INLINE location_t locate_in_team(const tensor_t *tensor, const bands_t *bands, uint32_t row, uint32_t member,
-                                 uint32_t col) {
-    const uint32_t held = tensor->cols * (member + 1) / tensor->team - col;
-    return (location_t){core_nodes[bands->first_member + member],
-                        tensor->address + (row - bands->first_row) * held * tensor->page_bytes, held, 0};
+INLINE bool lies_in_team(const tensor_t *tensor, const bands_t *bands) {
+    return tensor->team && tensor->team == bands->stride;
 }
 
-// Starts moving a band, and returns its end in L1. For writing, `made` has its chunks as they become ready.
-INLINE uint32_t move_band(uint32_t initiator, const tensor_t *tensor, const bands_t *bands, uint32_t band,
-                          uint32_t local, const ring_t *made) {
+// The members with which this RISC-V core exchanges a band. NoC 0 flows to the right and NoC 1 to the left, and the
+// wrong one would go all round the grid. So B reads from those up to this core and writes to the later ones, and NC
+// does the opposite.
+INLINE span_t own_members(uint32_t initiator, const bands_t *bands) {
+    const uint32_t next = bands->member + 1;
+    return (initiator == READER ? IS_B : IS_NC) ? (span_t){0, next} : (span_t){next, bands->stride - next};
+}
+
+// Starts moving this RISC-V core's part of a band. Outside a team B reads all, and NC writes all. For writing, `made`
+// has the band's chunks as they become ready, each of 2^chunk_shift columns.
+INLINE void move_band(uint32_t initiator, const tensor_t *tensor, const bands_t *bands, uint32_t band, uint32_t local,
+                      const ring_t *made, uint32_t chunk_shift) {
     const uint32_t row = band / BANDS_PER_TILE;
     const uint32_t strip_bytes = tensor->page_bytes / STRIPS;
     const uint32_t bytes = strip_bytes / BANDS_PER_TILE;
-    const bool is_in_team = tensor->team && tensor->team == bands->stride;
-    uint32_t col = 0;
-    for (uint32_t member = 0; col < tensor->cols; member++) {
-        const location_t at =
-            is_in_team ? locate_in_team(tensor, bands, row, member, col) : locate(tensor, page_of(tensor, row, col));
-        col += at.run;
-        if (initiator == WRITER) ring_wait_ahead(made, (col - 1) / CHUNK_COLS);
+    const bool is_in_team = lies_in_team(tensor, bands);
+    const span_t members = own_members(initiator, bands);
+    uint32_t member = members.first;
+    uint32_t col = is_in_team ? bands->first_cols[member] : 0;
+    const uint32_t end = is_in_team                             ? bands->first_cols[member + members.count]
+                         : (initiator == READER ? IS_B : IS_NC) ? tensor->cols
+                                                                : 0;
+    while (col < end) {
+        location_t at;
+        if (is_in_team) {
+            const uint32_t held = bands->first_cols[member + 1] - col;
+            at = (location_t){core_nodes[bands->first_member + member++],
+                              tensor->address + (row - bands->first_row) * held * tensor->page_bytes, held, 0};
+        } else {
+            at = locate(tensor, page_of(tensor, row, col));
+        }
+        if (initiator == WRITER) ring_wait_ahead(made, (col + at.run - 1) >> chunk_shift);
         move_pieces(initiator, (pieces_t){bytes, strip_bytes, bytes}, STRIPS * at.run, at.node,
-                    at.address + band % BANDS_PER_TILE * bytes, local);
-        local += STRIPS * at.run * bytes;
+                    at.address + band % BANDS_PER_TILE * bytes, local + STRIPS * col * bytes);
+        col += at.run;
     }
-    return local;
 }
 
 // Zeroes the padding in the band's part of the row's last tile, which ends at `end`.
@@ -80,26 +99,49 @@ static void zero_ragged_cols(const norm_args_t *args, uint32_t end) {
     }
 }
 
-static void read_inputs(const norm_args_t *args, bands_t bands) {
-    const tensor_t x = args->x;
-    ring_t input = ring_open(&args->input_cb, INPUT_CB);
-    EACH_BAND(band, bands) {
-        const uint32_t slot = ring_reserve(&input);
-        const uint32_t end = move_band(READER, &x, &bands, band, slot, NULL);
-        noc_read(core_nodes[self.index], ZEROS, end, slot + input.layout.slot_bytes - end);
-        noc_wait_reads();
-        if (args->ragged_cols) zero_ragged_cols(args, end);
-        ring_publish(&input);
-    }
+// Starts reading a band, and the zeros that fill its slot. Returns where those begin.
+INLINE uint32_t start_reading(const tensor_t *x, const bands_t *bands, uint32_t band, const ring_t *input) {
+    const uint32_t slot = ring_reserve(input);
+    const uint32_t end = slot + x->cols * x->page_bytes / BANDS_PER_TILE;
+    move_band(READER, x, bands, band, slot, NULL, 0);
+    if (IS_B) noc_read(core_nodes[self.index], ZEROS, end, slot + input->layout.slot_bytes - end);
+    return end;
 }
 
-static void write_results(const norm_args_t *args, bands_t bands) {
-    const tensor_t tensor = args->out;
+INLINE void finish_reading(const norm_args_t *args, const bands_t *bands, uint32_t end, ring_t *input) {
+    noc_wait_reads();
+    const bool is_last_read_by_nc = lies_in_team(&args->x, bands) && bands->member + 1 < bands->stride;
+    if (args->ragged_cols && is_last_read_by_nc == IS_NC) zero_ragged_cols(args, end);
+    ring_publish(input);
+}
+
+// While one band is read an earlier one is written, so that each hides the other's latency.
+static void move_bands(const norm_args_t *args, bands_t bands) {
+    const tensor_t x = args->x, result = args->out;
+    const uint32_t chunk_shift = __builtin_ctz(args->chunk * BANDS_PER_TILE);
+    const uint32_t chunks = ((result.cols - 1) >> chunk_shift) + 1;
+    uint32_t first_cols[MAX_GRID_COLS + 1];
+    for (uint32_t member = 0; (x.team || result.team) && member <= bands.stride; member++) {
+        first_cols[member] = x.cols * member / bands.stride;
+    }
+    bands.first_cols = first_cols;
+    ring_t input = ring_open(&args->input_cb, INPUT_CB);
     ring_t out = ring_open(&args->out_cb, OUT_CB);
-    EACH_BAND(band, bands) {
-        move_band(WRITER, &tensor, &bands, band, ring_wait(&out), &out);
-        noc_wait_writes();
-        ring_release_many(&out, (tensor.cols + CHUNK_COLS - 1) / CHUNK_COLS);
+    if (IS_NC) input.published = sync_address(READ_BY_NC);
+    if (IS_B) out.released = sync_address(WRITTEN_BY_B);
+    const uint32_t lag = (input.layout.slots - 1) * bands.stride;
+    for (uint32_t band = bands.first; band < bands.end + lag; band += bands.stride) {
+        const bool reads = band < bands.end;
+        const uint32_t end = reads ? start_reading(&x, &bands, band, &input) : 0;
+        if (!lag) finish_reading(args, &bands, end, &input);
+        if (band > bands.first + lag) {
+            noc_wait_writes();
+            ring_release_many(&out, chunks);
+        }
+        if (band >= bands.first + lag) {
+            move_band(WRITER, &result, &bands, band - lag, ring_slot(&out, out.read_at), &out, chunk_shift);
+        }
+        if (lag && reads) finish_reading(args, &bands, end, &input);
     }
 }
 
@@ -121,9 +163,8 @@ static void add_to_sums(uint32_t slot) {
     }
 }
 
-// At HiFi4 the matrix unit squares bf16 values exactly. It adds up twice the tiles in the first slot, and their squares
-// in the second.
-static void add_up_tiles(uint32_t address, uint32_t count) {
+// At HiFi4 the matrix unit squares bf16 values exactly.
+void norm_add_up_tiles(uint32_t address, uint32_t count) {
     enum { PHASES = 4 };
     if (IS_T0) {
         configure_srcb(TILE_FORMAT_BF16);
@@ -151,7 +192,7 @@ static void add_up_tiles(uint32_t address, uint32_t count) {
     }
 }
 
-// On T2: takes the sums from the two slots that `add_up_tiles` has filled.
+// On T2: takes the sums from the two slots that `norm_add_up_tiles` has filled.
 static void take_sums(void) {
     v_seek(dst_half);
     EACH_VECTOR_OF_BAND(which) {
@@ -175,12 +216,7 @@ static void sums_to_scales(void) {
         for (uint32_t moved = 1; moved < lanes; moved++) EACH_SUM(i) v_rotate(L4 + i, L4 + i);
         EACH_SUM(i) v_add(L0 + i, L0 + i, L4 + i);
     }
-    BOTH(i) v_mul(SUMS + i, SUMS + i, C0);
-    BOTH(i) v_mul(SQUARES + i, SQUARES + i, C1);
-    BOTH(i) v_negative_mad(L4 + i, SUMS + i, SUMS + i, SQUARES + i);
-    BOTH(i) v_max(L4 + i, ZERO); // rounding can take a constant row's variance below zero
-    BOTH(i) v_add(L4 + i, L4 + i, C2);
-    BOTH(i) v_rsqrt(SCALES + i, L4 + i);
+    find_scales();
     BOTH(i) v_negative_mad(SHIFTS + i, SUMS + i, SCALES + i, ZERO);
 }
 
@@ -193,7 +229,7 @@ static void find_sums(tiles_t band, uint32_t tiles) {
     EACH_CHUNK(chunk, is_bf16 ? tiles : DST_SLOTS, tiles) {
         dst_begin(DST_SLOTS);
         if (is_bf16) {
-            add_up_tiles(band.address, tiles);
+            norm_add_up_tiles(band.address, tiles);
         } else {
             dst_load(0, tiles_at(band.address, band.format, chunk.first), chunk.count);
         }
@@ -208,67 +244,78 @@ static void find_sums(tiles_t band, uint32_t tiles) {
     }
 }
 
-// Macro `i` scales and shifts a vector of group `i`, and stores it once `normalise` has applied the parameters.
-static void set_macros(void) {
-    enum { INSTRUCTIONS_PER_PAIR = 6 };
+// The instructions that lie between a vector's load and its store.
+enum { SCALING_LENGTH = 3, WEIGHTING_LENGTH = 6 };
+
+// Macro `i` scales and shifts a vector of group `i`, and stores it. With parameters, `normalise` applies those between.
+INLINE void set_macros(bool has_parameters) {
     macro_begin();
     BOTH(i) {
         set_template(TEMPLATE0 + i, TT_SFPMAD(SCALES + i, 0, SHIFTS + i, 0, 0));
-        set_sequence(i, schedule(MAD_PART, TEMPLATE0 + i, 1, LOADED_AS_B) |
-                            schedule(STORE_PART, SCHEDULE_STORE, INSTRUCTIONS_PER_PAIR, 0));
+        set_sequence(i,
+                     schedule(MAD_PART, TEMPLATE0 + i, 1, LOADED_AS_B) |
+                         schedule(STORE_PART, SCHEDULE_STORE, has_parameters ? WEIGHTING_LENGTH : SCALING_LENGTH, 0));
     }
 }
 
-INLINE void normalise(uint32_t slot, bool macros) {
+INLINE void normalise(uint32_t slot, bool has_parameters, bool macros) {
     enum { WEIGHTS = NORM_CHUNK * SLOT_ROWS, BIASES = WEIGHTS + GROUP_ROWS };
     v_seek(dst_half + slot * SLOT_ROWS);
     EACH_VECTOR_OF_BAND(which) {
         const uint32_t offset = vector_offset(which);
+        // Without parameters, a pair is loaded before the last one has been stored.
+        const lreg_t pair = has_parameters || which % 2 ? L4 : L6;
         if (macros) {
-            BOTH(i) v_load_macro(i, L4 + i, offset + i * GROUP_ROWS, STAY);
+            BOTH(i) v_load_macro(i, pair + i, offset + i * GROUP_ROWS, STAY);
         } else {
-            BOTH(i) v_load(L4 + i, offset + i * GROUP_ROWS);
-            BOTH(i) v_mad(L4 + i, SCALES + i, L4 + i, SHIFTS + i);
+            BOTH(i) v_load(pair + i, offset + i * GROUP_ROWS);
+            BOTH(i) v_mad(pair + i, SCALES + i, pair + i, SHIFTS + i);
         }
-        v_load(L6, WEIGHTS + offset);
-        v_load(L7, BIASES + offset);
-        BOTH(i) v_mad(L4 + i, L4 + i, L6, L7);
+        if (has_parameters) {
+            v_load(L6, WEIGHTS + offset);
+            v_load(L7, BIASES + offset);
+            BOTH(i) v_mad(pair + i, pair + i, L6, L7);
+        }
         if (!macros) {
-            BOTH(i) v_store(L4 + i, offset + i * GROUP_ROWS, STAY);
+            BOTH(i) v_store(pair + i, offset + i * GROUP_ROWS, STAY);
         }
     }
     BOTH(idle) v_nop();
+    if (!has_parameters) v_nop();
 }
 
 // On T2: sets the constants that `sums_to_scales` uses, and the macros of `normalise`.
-INLINE void prepare_vector_unit(const norm_args_t *args, bool macros) {
-    if (macros) set_macros();
-    v_program(C0, args->mean_factor);
-    v_program(C1, args->square_factor);
-    v_program(C2, args->epsilon);
+INLINE void prepare_vector_unit(const norm_args_t *args, bool has_parameters, bool macros) {
+    if (macros) set_macros(has_parameters);
+    prepare_scales(args);
 }
 
 // Load: brings a chunk of the band into Dst, and its weights and biases after it.
-INLINE void load_chunk(tiles_t band, tiles_t parameters, span_t chunk) {
+INLINE void load_chunk(tiles_t band, bool has_parameters, tiles_t parameters, span_t chunk) {
     dst_begin(DST_SLOTS);
     dst_load(0, tiles_at(band.address, band.format, chunk.first), chunk.count);
-    dst_load(NORM_CHUNK, tiles_at(parameters.address, parameters.format, chunk.first), chunk.count);
+    if (has_parameters) dst_load(NORM_CHUNK, tiles_at(parameters.address, parameters.format, chunk.first), chunk.count);
     dst_end();
 }
 
-// Compute, on T2. Each branch makes `macros` a constant, and so the instructions too.
-INLINE void normalise_chunk(uint32_t slots, bool macros) {
+// Compute, on T2. Each branch makes the flags constants, and so the instructions too.
+INLINE void normalise_chunk(uint32_t slots, bool has_parameters, bool macros) {
     for (uint32_t slot = 0; slot < slots; slot++) {
-        if (macros) {
-            normalise(slot, true);
+        if (macros && has_parameters) {
+            normalise(slot, true, true);
+        } else if (macros) {
+            normalise(slot, false, true);
+        } else if (has_parameters) {
+            normalise(slot, true, false);
         } else {
-            normalise(slot, false);
+            normalise(slot, false, false);
         }
     }
 }
 
-// Finish, on T2: packs the chunk and hands it to NC.
+// Finish, on T2: packs the chunk and hands it to B and NC.
 INLINE void finish_chunk(ring_t *out, tile_format_t format, uint32_t slots) {
+    wait_until(sync_address(WRITTEN_BY_B), out->written + 1 - out->layout.slots);
     dst_pack(slots, (tiles_t){ring_reserve(out), format}, OVERWRITE);
     dst_release();
     output_publish(out);
@@ -281,18 +328,21 @@ static void compute(const norm_args_t *args, bands_t bands) {
     const tile_format_t x_format = args->x.format;
     const tile_format_t parameters_format = args->parameters.format;
     const tile_format_t out_format = args->out.format;
-    const uint32_t tiles = args->parameters.cols;
+    const uint32_t tiles = (args->x.cols + BANDS_PER_TILE - 1) / BANDS_PER_TILE;
+    const uint32_t chunk_tiles = args->chunk;
+    const bool has_parameters = present(&args->parameters);
     const bool macros = args->with_macros;
-    if (IS_T2) prepare_vector_unit(args, macros);
+    if (IS_T2) prepare_vector_unit(args, has_parameters, macros);
     EACH_BAND(band, bands) {
+        if (IS_T0) wait_until(sync_address(READ_BY_NC), input.read + 1);
         const tiles_t x = {input_wait(&input), x_format};
         find_sums(x, tiles);
         if (IS_T2) sums_to_scales();
-        const tiles_t weights_and_biases = {input_wait(&parameters), parameters_format};
-        EACH_CHUNK(chunk, NORM_CHUNK, tiles) {
-            load_chunk(x, weights_and_biases, chunk);
+        const tiles_t weights_and_biases = {has_parameters ? input_wait(&parameters) : 0, parameters_format};
+        EACH_CHUNK(chunk, chunk_tiles, tiles) {
+            load_chunk(x, has_parameters, weights_and_biases, chunk);
             if (IS_T2) {
-                normalise_chunk(chunk.count, macros);
+                normalise_chunk(chunk.count, has_parameters, macros);
                 finish_chunk(&out, out_format, chunk.count);
             }
         }
@@ -300,21 +350,27 @@ static void compute(const norm_args_t *args, bands_t bands) {
     }
 }
 
-// On the first core of a row of the grid: whether any core of the row may have a band.
+// Whether any core in this row of the grid may have a band.
 INLINE bool row_has_work(const norm_args_t *args) {
-    return args->x.team || args->out.team ? self.row > 0 : self.index < args->bands;
+    return args->x.team || args->out.team ? self.row > 0 : self.index - self.col < args->bands;
 }
 
 void norm_kernel(const norm_args_t *args) {
-    if (IS_NC && self.col == 0 && row_has_work(args)) {
-        multicast_row_once(&args->parameters, ring_open(&args->parameters_cb, PARAMETERS_CB));
+    if (args->shards.team) {
+        norm_in_shards(args);
+        return;
     }
+    const bool gets_parameters = present(&args->parameters) && row_has_work(args);
+    const ring_t parameters = ring_open(&args->parameters_cb, PARAMETERS_CB);
+    if (IS_NC && self.col == 0 && gets_parameters) multicast_row_once(&args->parameters, parameters);
     const bands_t bands = own_bands(args);
-    if (bands.first >= bands.end) return;
-    if (IS_B) {
-        read_inputs(args, bands);
-    } else if (IS_NC) {
-        write_results(args, bands);
+    if (bands.first >= bands.end) {
+        // Nothing may land in a core's scratch memory once it has finished.
+        if (IS_B && gets_parameters) ring_wait(&parameters);
+        return;
+    }
+    if (IS_B || IS_NC) {
+        move_bands(args, bands);
     } else {
         compute(args, bands);
     }

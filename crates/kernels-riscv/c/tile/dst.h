@@ -51,6 +51,7 @@ void math_boot(void);
 void math_begin(uint32_t slots);
 void math_multiply(const product_t *product);
 void math_add(uint32_t slot, uint32_t count);
+void math_add_rows(uint32_t count);
 void math_clear(uint32_t slots);
 void math_yield_to_unpacker(void);
 void pack_boot(void);
@@ -71,6 +72,15 @@ INLINE void dst_multiply(tiles_t a, tiles_t b, const product_t *product) {
 INLINE void dst_add(uint32_t slot, tiles_t tiles, uint32_t count) {
     if (IS_T0) unpack_add(tiles, count);
     if (IS_T1) math_add(slot, count);
+}
+
+// A tile of *repeated rows* has this many equal rows of each strip of up to DST_SLOTS tiles, one strip after another.
+enum { REPEATED_ROWS = SLOT_ROWS / DST_SLOTS / 2 };
+
+// Adds a tile of repeated rows to all rows of the first `count` slots. One unpack thus serves them all.
+INLINE void dst_add_rows(tiles_t rows, uint32_t count) {
+    if (IS_T0) unpack_add(rows, 1);
+    if (IS_T1) math_add_rows(count);
 }
 
 // Puts every bit of `count` tiles into slots that hold zeros.

@@ -51,13 +51,17 @@ INLINE void limit(uint32_t bound, bool from_below) {
     }
 }
 
-// relu(x) - |x| Φ(-|x|), with the normal tail as the eighth power of a cubic that reaches zero at C0.
-static void gelu(void) {
+// The cubics whose eighth powers are the normal tail and that of the tanh approximation, highest power first.
+static const float NORMAL_TAIL[] = {0.005424f, -0.040856f, -0.086321f, 0.916112f};
+static const float TANH_TAIL[] = {0.004652f, -0.038596f, -0.088074f, 0.916487f};
+
+// relu(x) - |x| tail(|x|). From C0 on, the second term counts for nothing.
+INLINE void gelu(const float cubic[4]) {
     v_program(C0, bits_of(4.767517f));
-    v_program(C1, bits_of(0.005424f));
-    v_program(C2, bits_of(-0.040856f));
-    v_program(C3, bits_of(-0.086321f));
-    v_set(L6, 0.916112f);
+    v_program(C1, bits_of(cubic[0]));
+    v_program(C2, bits_of(cubic[1]));
+    v_program(C3, bits_of(cubic[2]));
+    v_set(L6, cubic[3]);
     EACH_PAIR() {
         load_pair(L0, 0);
         BOTH(i) v_abs(L2 + i, L0 + i);
@@ -101,14 +105,27 @@ static void multiply_add(uint32_t factor, uint32_t addend) {
 }
 
 // Even columns are real parts and odd ones imaginary, which is just how Dst hands them out.
-static void rotate(uint32_t table) {
-    EACH_PAIR() {
-        load_pair(L0, 0);
-        load_pair(L2, table);
-        BOTH(i) v_mul(L4 + i, L0 + i, L2);
-        v_negative_mad(L4, L1, L3, L4);
-        v_mad(L5, L0, L3, L5);
-        store_pair(L4);
+INLINE void rotate(uint32_t table) {
+    enum { PAIRS_AT_ONCE = 4 };
+    for (uint32_t left = rows / GROUP_ROWS; left; left -= PAIRS_AT_ONCE) {
+#pragma GCC unroll 4
+        for (uint32_t pair = 0; pair < PAIRS_AT_ONCE; pair++) {
+            load_pair(L0, 0);
+            load_pair(L2, table);
+            BOTH(i) v_mul(L4 + i, L0 + i, L2);
+            v_negative_mad(L4, L1, L3, L4);
+            v_mad(L5, L0, L3, L5);
+            store_pair(L4);
+        }
+    }
+}
+
+// A matmul's table lies half of its slots further on. With that as a constant, T2 keeps up with the vector unit.
+static void rotate_by(uint32_t table) {
+    if (table == HALF_ROWS / 2) {
+        rotate(HALF_ROWS / 2);
+    } else {
+        rotate(table);
     }
 }
 
@@ -306,7 +323,8 @@ pack_mode_t run_fused_ops(const fused_ops_t *ops, uint32_t slots, uint32_t opera
         case OPERATION_AFFINE: affine(op->constants[0], op->constants[1]); break;
         case OPERATION_AT_LEAST: limit(op->constants[0], true); break;
         case OPERATION_AT_MOST: limit(op->constants[0], false); break;
-        case OPERATION_GELU: gelu(); break;
+        case OPERATION_GELU: gelu(NORMAL_TAIL); break;
+        case OPERATION_GELU_TANH: gelu(TANH_TAIL); break;
         case OPERATION_SIGMOID: logistic(bits_of(-LOG2_E), 0, false); break;
         case OPERATION_GATED: logistic(op->constants[0], op->constants[1], true); break;
         case OPERATION_ABS: absolute(); break;
@@ -326,7 +344,7 @@ pack_mode_t run_fused_ops(const fused_ops_t *ops, uint32_t slots, uint32_t opera
         case OPERATION_DIVIDE: divide(operand); break;
         case OPERATION_GREATER: compare(operand, false); break;
         case OPERATION_KEEP: compare(operand, true); break;
-        case OPERATION_ROTATE: rotate(operand); break;
+        case OPERATION_ROTATE: rotate_by(operand); break;
         case OPERATION_MULTIPLY_ADD: multiply_add(operand, operand + operand_stride * SLOT_ROWS); break;
         }
     }

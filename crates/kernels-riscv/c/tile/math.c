@@ -114,6 +114,29 @@ void math_add(uint32_t slot, uint32_t count) {
     add_step(SUM_STEPS - 1, FIRST_TILE, RELEASE_SRCA | RELEASE_SRCB);
 }
 
+// A block of SrcB serves a whole strip.
+INLINE void add_rows_to_tile(uint32_t then, uint32_t release, uint32_t slot) {
+    enum { STRIP_STEPS = STRIP_ROWS / BLOCK_ROWS };
+#pragma GCC unroll 8
+    for (uint32_t step = 0; step < SUM_STEPS; step++) {
+        const bool is_last = step + 1 == SUM_STEPS;
+        const uint32_t next = is_last ? then : step + 1 == STRIP_STEPS ? NEXT_BLOCK : SAME_PLACE;
+        add_step(slot * SUM_STEPS + step, next, is_last ? release : 0);
+    }
+}
+
+void math_add_rows(uint32_t count) {
+    seek_dst(dst_half);
+#pragma GCC unroll 4
+    for (uint32_t slot = 0; slot < DST_SLOTS; slot++) {
+        if (slot + 1 == count || slot + 1 == DST_SLOTS) {
+            add_rows_to_tile(FIRST_TILE, RELEASE_SRCA | RELEASE_SRCB, slot);
+            return;
+        }
+        add_rows_to_tile(NEXT_BLOCK, 0, slot);
+    }
+}
+
 void math_yield_to_unpacker(void) {
     semaphore_post(HALF_CLEARED);
     semaphore_receive(TILE_LOADED);

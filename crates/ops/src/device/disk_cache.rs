@@ -52,7 +52,7 @@ impl DiskCache {
         let Some(folder) = self
             .folder
             .clone()
-            .filter(|_| constant.shape().elements() >= MIN_VALUES)
+            .filter(|_| constant.work() >= MIN_VALUES)
         else {
             return Ok(pack(&constant.read()?));
         };

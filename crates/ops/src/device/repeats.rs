@@ -17,27 +17,40 @@ fn is_dense(launch: &Launch) -> bool {
         || launch.runs::<MapArgs>()
 }
 
-/// For each launch, the first that does the same work after the same kernel.
+/// For each launch, the first that does the same work in the same company.
+///
+/// A launch that prefetches overlaps the one before, and each changes the other's time. So such a chain repeats only
+/// as a whole.
 pub fn first_alike(compiled: &Compiled) -> Vec<usize> {
     let launches = &compiled.schedule.program.items;
     // Streamed weights arrive during earlier launches, so each of those counts.
     let is_streamed = compiled.schedule.stream.is_some();
-    let mut seen = HashMap::new();
-    let mut firsts = Vec::new();
-    for (index, launch) in launches.iter().enumerate() {
-        if is_streamed || !is_dense(launch) {
-            firsts.push(index);
-            continue;
-        }
+    let work = |index: usize| {
+        let launch = &launches[index];
         let mut command = compiled.encoded.commands[index];
         for offset in launch.accesses.iter().filter_map(|access| access.offset) {
             arguments_mut::<Tensor>(&mut command, offset).address = 0;
         }
         let patched: Vec<_> = launch.patch_points.iter().map(|it| it.value).collect();
-        // The kernel before decides what the instruction caches hold.
-        let before = index.checked_sub(1).map(|at| launches[at].kernel);
-        let key = (before, command.kernel, command.arguments, patched);
-        firsts.push(*seen.entry(key).or_insert(index));
+        (command.kernel, command.arguments, patched)
+    };
+    let mut seen = HashMap::new();
+    let mut firsts = Vec::new();
+    for chain in compiled
+        .allocation
+        .prefetches
+        .chunk_by(|_, next| next.is_some())
+    {
+        let chain = firsts.len()..firsts.len() + chain.len();
+        let first = if is_streamed || !launches[chain.clone()].iter().all(is_dense) {
+            chain.start
+        } else {
+            // The kernel before decides what the instruction caches hold.
+            let before = chain.start.checked_sub(1).map(|at| launches[at].kernel);
+            let key = (before, chain.clone().map(work).collect::<Vec<_>>());
+            *seen.entry(key).or_insert(chain.start)
+        };
+        firsts.extend(first..first + chain.len());
     }
     firsts
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use lensing_chip::abi::kernels::Tensor;
 use lensing_chip::abi::{Command, Kernel};
 
-use super::{PatchPoint, PatchValue, Value};
+use super::{PatchPoint, PatchValue, TensorId, Value};
 use crate::precision::Fidelity;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +54,14 @@ pub struct Demand {
     pub stops_early: bool,
 }
 
+/// What a kernel can fetch before its launch starts.
+#[derive(Clone, Debug)]
+pub struct EarlyReads {
+    pub reads: Vec<TensorId>,
+    /// The part of its scratch memory that they fill, as addresses in L1.
+    pub bytes: Range<usize>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Launch {
     pub layer: Arc<str>,
@@ -69,6 +77,7 @@ pub struct Launch {
     pub scratch_bytes: usize,
     /// Whether it moves less if its result has the layout of its operands of the same size.
     pub keeps_layout: bool,
+    pub early: Option<EarlyReads>,
     pub demand: Demand,
 }
 
@@ -121,6 +130,7 @@ impl<K: Kernel> LaunchBuilder<K> {
             patch_points: Vec::new(),
             scratch_bytes,
             keeps_layout: false,
+            early: None,
             demand: Demand::default(),
         };
         Self { args, launch }
@@ -202,6 +212,11 @@ impl<K: Kernel> LaunchBuilder<K> {
     /// See [`Launch::keeps_layout`].
     pub fn keeps_layout(mut self, keeps_layout: bool) -> Self {
         self.launch.keeps_layout = keeps_layout;
+        self
+    }
+
+    pub fn early(mut self, early: EarlyReads) -> Self {
+        self.launch.early = Some(early);
         self
     }
 

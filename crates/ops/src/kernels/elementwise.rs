@@ -49,6 +49,7 @@ pub fn names(ops: &[ElementwiseOp]) -> impl Iterator<Item = String> {
         Operation::Gated if f32::from_bits(op.constants[1]) != 0.0 => "gelu_tanh".into(),
         Operation::Gated if f32::from_bits(op.constants[0]) == -LOG2_E => "silu".into(),
         Operation::Gated => "quick_gelu".into(),
+        Operation::GeluTanh => "gelu_tanh".into(),
         Operation::SignedLog => "signed_log".into(),
         operation => operation.name().to_lowercase(),
     })
@@ -66,7 +67,7 @@ pub fn cycles(ops: &[ElementwiseOp]) -> usize {
         Operation::AtLeast | Operation::AtMost => 130,
         Operation::Add | Operation::Subtract | Operation::SubtractFrom | Operation::Multiply => 130,
         Operation::Rotate | Operation::Maximum | Operation::Minimum => 170,
-        Operation::Gelu => 450,
+        Operation::Gelu | Operation::GeluTanh => 450,
         _ => 900,
     };
     on_vector_unit(ops).iter().map(cycles).sum()

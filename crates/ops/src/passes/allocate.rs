@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use lensing_chip::abi::l1::{ARENA_END, ARENA_START};
 
+use super::prefetch::{self, Prefetch};
 use super::schedule::Schedule;
 use crate::ir::{Launch, Program, Storage, TensorId};
 use crate::target::ARENA_BYTES;
@@ -114,6 +115,8 @@ pub struct Allocation {
     pub regions: Vec<Option<Region>>,
     /// The L1 of the stream of weights.
     pub stream: Option<Region>,
+    /// For each launch.
+    pub prefetches: Vec<Option<Prefetch>>,
     pub guards: Vec<Guard>,
     /// For each launch, the bytes of each core's L1 that tensors hold.
     pub l1_in_use: Vec<usize>,
@@ -125,12 +128,14 @@ pub fn allocate(schedule: &Schedule) -> Allocation {
         buffers: Vec::new(),
         regions: vec![None; program.tensors.len()],
         stream: None,
+        prefetches: Vec::new(),
         guards: Vec::new(),
         l1_in_use: vec![0; program.items.len()],
     };
     allocation.give_buffers(program);
     let spilled = allocation.fill_l1(schedule);
     allocation.fill_workspace(program, spilled);
+    allocation.prefetches = prefetch::plan(schedule, &allocation);
     allocation
 }
 
@@ -334,6 +339,13 @@ impl fmt::Display for Allocation {
         for (id, region) in self.regions.iter().enumerate() {
             if let Some(region) = region {
                 writeln!(f, "{}: {region}", TensorId(id))?;
+            }
+        }
+        for (index, prefetch) in self.prefetches.iter().enumerate() {
+            match prefetch {
+                Some(Prefetch::Heads) => writeln!(f, "launch {index} prefetches to the first row")?,
+                Some(Prefetch::Columns) => writeln!(f, "launch {index} prefetches to all cores")?,
+                None => {}
             }
         }
         match &self.stream {

@@ -13,6 +13,7 @@ use lensing_chip::abi::kernels::{
 use lensing_chip::niu::DRAM_ALIGNMENT;
 
 use super::allocate::{Allocation, BufferId, Region};
+use super::prefetch::Prefetch;
 use super::schedule::{Schedule, Stream};
 use crate::Target;
 use crate::ir::{Launch, Program, TensorId, arguments_mut};
@@ -38,8 +39,9 @@ pub fn encode(schedule: &Schedule, allocation: &Allocation) -> Encoded {
         commands: Vec::new(),
         relocations: Vec::new(),
     };
-    for launch in &program.items {
+    for (launch, prefetch) in program.items.iter().zip(&allocation.prefetches) {
         let mut command = launch.command;
+        command.kernel |= prefetch.map_or(0, Prefetch::flag);
         let mut descriptors: Vec<_> = launch
             .accesses
             .iter()
@@ -175,15 +177,9 @@ mod tests {
             .iter()
             .map(|it| (it.command, it.offset))
             .collect();
-        let parameters = offset_of!(NormArgs, parameters);
         assert_eq!(
             relocated,
-            [
-                (0, offset_of!(NormArgs, x)),
-                (0, parameters),
-                (1, parameters),
-                (1, offset_of!(NormArgs, out))
-            ]
+            [(0, offset_of!(NormArgs, x)), (1, offset_of!(NormArgs, out))]
         );
     }
 

@@ -7,6 +7,7 @@ pub mod fuse;
 pub mod hazards;
 pub mod layout;
 pub mod pad;
+pub mod prefetch;
 pub mod schedule;
 #[cfg(test)]
 pub mod testing;

@@ -13,6 +13,7 @@ use crate::error::Result;
 
 pub fn pad(graph: &Graph) -> Result<Graph> {
     let graph = rewrite::name_layers(graph);
+    let graph = rewrite::fold_norms(&graph)?;
     let graph = rewrite::drop_key_offsets(&graph)?;
     let graph = rewrite::spell_out_fp32(&graph)?;
     let graph = rewrite::pad_heads(graph, TILE_SIDE)?;
@@ -47,10 +48,11 @@ impl fmt::Display for Listing<'_> {
 
 #[cfg(test)]
 mod tests {
+    use lensing_graph::ir::Handle;
     use lensing_graph::{AttentionOptions, Shape};
 
     use super::*;
-    use crate::passes::testing::{constant, graph, linear};
+    use crate::passes::testing::{constant, graph, linear, weights};
 
     fn attention_shape(rows: usize, cols: usize, options: AttentionOptions) -> Shape {
         let g = graph(rows, cols, |g, x| {
@@ -85,6 +87,37 @@ mod tests {
         assert_eq!(
             attention_shape(120, 64, AttentionOptions::heads(2).windows(2)),
             Shape::new(128, 64)
+        );
+    }
+
+    #[test]
+    fn a_norm_hands_its_parameters_to_its_readers_only_if_all_are_linear_layers() {
+        let [scale, shift] = ["scale", "shift"].map(|name| weights(name, 1, 8));
+        let layer = weights("layer", 4, 8);
+        // The operands of the norm, and the weights of the layer.
+        let padded = |rows, is_dumped| {
+            let g = graph(rows, 8, |g, x| {
+                let [scale, shift, layer] = [&scale, &shift, &layer].map(|it| g.constant(it));
+                let normed = g.layer_norm(x, scale, shift, 1e-5).unwrap();
+                if is_dumped {
+                    g.stage("normed", normed);
+                }
+                g.linear(normed, layer, None).unwrap()
+            });
+            let padded = pad(&g).unwrap();
+            let layer = padded.nodes().last().unwrap();
+            let [norm, weights] = [0, 1].map(|at| &padded.nodes()[layer.inputs[at].index()]);
+            let Op::Constant(weights) = &weights.op else {
+                panic!("the weights are computed");
+            };
+            (norm.inputs.len(), weights.id())
+        };
+        assert_eq!(padded(64, true), (3, layer.id()));
+        assert_eq!(padded(64, false).0, 1);
+        assert_eq!(
+            padded(64, false),
+            padded(1, false),
+            "graphs share the new weights"
         );
     }
 

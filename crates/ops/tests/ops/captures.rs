@@ -143,10 +143,10 @@ fn the_plan_shows_fusion_and_placement() {
         (plan.ops[2].detail.as_str(), plan.ops[2].bytes),
         ("gelu, add", 8 * 2048)
     );
-    // Six tiles of weights, two of them padding, and one of the norm's parameters; the input and the result.
+    // Six tiles of weights, two of them padding; the input and the result.
     assert_eq!(
         (plan.resident_bytes, plan.working_bytes),
-        (7 * 2048, 16 * 2048)
+        (6 * 2048, 16 * 2048)
     );
     assert!(plan.to_string().contains("18 ops"), "{plan}");
 }

@@ -98,6 +98,13 @@ fn unary_functions_in_bf16() {
             case.g.gelu(x)
         });
     }
+    for spread in [1.0, 3.0, 100.0] {
+        bench.check(("tanh", spread), BF16, |case| {
+            let values = case.noise(50 * 70).into_iter().map(|noise| noise * spread);
+            let x = case.input_of(50, 70, values);
+            case.g.gelu_tanh(x)
+        });
+    }
 }
 
 #[test]

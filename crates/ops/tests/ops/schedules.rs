@@ -10,7 +10,7 @@ use lensing_graph::ir::Nodes;
 use lensing_graph::{
     AttentionOptions, Backend, Capture, Constant, Conv, Graph, Input, Result, Shape, Stages,
 };
-use lensing_ops::{Options, Precision, Tensix};
+use lensing_ops::{Options, Precision, Target, Tensix};
 use lensing_runtime::probes::{pattern, relay, relayed};
 use lensing_runtime::{CommandBuffer, Device};
 
@@ -39,15 +39,17 @@ fn graph(ranked: bool) -> Result<Graph> {
     let gain = constant(1, 1, 128);
     let bias = constant(2, 1, 128);
     let mixing = constant(3, 128, 128);
-    let up = constant(4, 512, 128);
-    let down = constant(5, 128, 512);
+    let up = constant(4, 768, 128);
+    let down = constant(5, 128, 768);
     let x = g.input(TOKENS);
     let normal = g.layer_norm(x, gain, bias, 1e-5)?;
     let mixed = g.linear(normal, mixing, Some(bias))?;
     let attended = g.attention(mixed, normal, x, AttentionOptions::heads(2))?;
+    // On the small grid this norm keeps a team's shards, and the weights of the layer after it arrive meanwhile.
     let hidden = g
         .linear(attended, up, None)
-        .and_then(|hidden| g.gelu(hidden))?;
+        .and_then(|hidden| g.gelu(hidden))
+        .and_then(|hidden| g.row_norm(hidden, &[], true, 1e-5))?;
     let x = g
         .linear(hidden, down, Some(bias))
         .and_then(|narrowed| g.add(narrowed, x))?;
@@ -267,6 +269,22 @@ fn the_graphs_have_every_kernel_that_a_graph_of_ours_can() {
         .collect();
     missing.sort_unstable();
     assert_eq!(missing, ["custom", "delay", "relay"]);
+}
+
+#[test]
+fn the_block_has_a_norm_in_shards_under_a_prefetch() {
+    let target = Target {
+        grid: SMALL,
+        ..Target::p150(Options::default())
+    };
+    let trace = lensing_ops::trace(&graph(false).unwrap(), target).unwrap();
+    for part in [
+        "in shards",
+        "prefetches to all cores",
+        "prefetches to the first row",
+    ] {
+        assert!(trace.contains(part), "no `{part}` in {trace}");
+    }
 }
 
 /// Both keep values in slots of Dst that the matmul before them has cleared, while T1 goes on clearing others.

@@ -55,6 +55,8 @@ shared! {
         Greater = 23,
         /// `x` where `y > 0`, and zero elsewhere.
         Keep = 24,
+        /// GELU's `tanh` approximation, to within 0.0001.
+        GeluTanh = 25,
     }
 
     /// One op, with its arguments.

@@ -6,6 +6,9 @@ shared! {
     /// Slots in [`MatmulArgs::operand_cb`].
     pub const OPERAND_SLOTS: u32 = 2;
 
+    /// Slots of [`MatmulArgs::b_cb`], from the first on, that may be filled during the launch before.
+    pub const PREFETCHED_SLOTS: u32 = 2;
+
     /// Matmuls with the same `a` that one launch can do.
     pub const MAX_MATMULS: u32 = 3;
     /// An image that is read in halo blocks has a multiple of this many pixels in a row.

@@ -54,7 +54,7 @@ pub(crate) fn constant_of(graph: &Graph, x: Tensor) -> Option<&Constant> {
     }
 }
 
-fn is_linear_layer(graph: &Graph, index: usize) -> bool {
+pub(super) fn is_linear_layer(graph: &Graph, index: usize) -> bool {
     let node = &graph.nodes()[index];
     matches!(node.op, Op::MatMul { transposed: true })
         && node.inputs[1..]

@@ -4,12 +4,14 @@ mod fp32;
 mod heads;
 mod key_offsets;
 mod names;
+mod norms;
 mod windows;
 
 pub use self::fp32::spell_out_fp32;
 pub use self::heads::pad_heads;
 pub use self::key_offsets::drop_key_offsets;
 pub use self::names::name_layers;
+pub use self::norms::fold_norms;
 pub use self::windows::pad_windows;
 use crate::ir::{Node, NodeIndex, Nodes, Op};
 use crate::{Graph, Result, Stages, Tensor};

@@ -30,6 +30,8 @@ const GATHER_REQUESTS: usize = 5;
 const SEARCH_CYCLES: usize = 220;
 const READ_LATENCY: usize = 500;
 const MULTICAST_LATENCY: usize = 300;
+/// For the first row to work out and ask for a step's part of B.
+const STEP_CYCLES: usize = 500;
 /// How much of the weights' time on the NoC is lost to a team whose A crosses their path.
 const CROSSING_PERCENT: usize = 25;
 
@@ -171,7 +173,7 @@ impl Problem {
 
         // Reading B and multicasting it overlap, but share the column's links.
         let (read, multicast) = self.b_cycles(split, next_k.max(k));
-        let feeding_b = steps * read.max(2 * multicast - MULTICAST_LATENCY);
+        let feeding_b = steps * (read + STEP_CYCLES).max(2 * multicast - MULTICAST_LATENCY);
         let feeding_a =
             rows.length.div_ceil(self.burst(split)) * self.burst_cycles(split, next_k.max(k));
         computing.max(feeding_b).max(feeding_a).max(writing)

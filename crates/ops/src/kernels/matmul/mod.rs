@@ -5,7 +5,8 @@ mod gemv;
 mod split;
 
 use lensing_chip::abi::kernels::{
-    DST_SLOTS, ElementwiseOp, HALO_WIDTH_MULTIPLE, MAX_MATMULS, MatmulArgs, MatmulSplit, Operation,
+    CircularBuffer, DST_SLOTS, ElementwiseOp, HALO_WIDTH_MULTIPLE, MAX_MATMULS, MatmulArgs,
+    MatmulSplit, Operation, PREFETCHED_SLOTS,
 };
 use lensing_chip::format::{Format, TILE_SIDE};
 use lensing_graph::{Conv, Shape};
@@ -13,7 +14,7 @@ use lensing_graph::{Conv, Shape};
 use self::split::{ASource, Problem};
 use super::{KernelOp, elementwise};
 use crate::error::Result;
-use crate::ir::{FusedOp, Launch, Program, Value};
+use crate::ir::{EarlyReads, FusedOp, Launch, Program, Value};
 use crate::precision::Fidelity;
 use crate::tiles::{ragged, tiles};
 
@@ -295,6 +296,21 @@ impl Group<'_> {
         }
     }
 
+    fn early_reads(self, b_cb: CircularBuffer) -> EarlyReads {
+        let operands = |(matmul, _): &(&Matmul, Value)| [Some(matmul.b.value()), matmul.bias];
+        EarlyReads {
+            reads: self
+                .0
+                .iter()
+                .flat_map(operands)
+                .flatten()
+                .map(|value| value.id)
+                .collect(),
+            bytes: b_cb.address as usize
+                ..(b_cb.address + PREFETCHED_SLOTS * b_cb.slot_bytes) as usize,
+        }
+    }
+
     /// Appends the launch, and shards its tensors into the blocks that its cores compute.
     pub fn block(self, program: &mut Program<Launch>) -> Result<()> {
         let first = self.0[0].0;
@@ -307,7 +323,7 @@ impl Group<'_> {
         };
         if blocking.fills_grid {
             let whole_operand = first.operand.filter(|operand| operand.shape == first.shape);
-            let inputs = [whole_operand, blocking.a_is_near.then_some(first.a)];
+            let inputs = [whole_operand, blocking.shards_a.then_some(first.a)];
             for value in inputs
                 .into_iter()
                 .flatten()
@@ -337,6 +353,7 @@ impl Group<'_> {
         let mut launch = program
             .launch(args, blocking.scratch)
             .detail(detail(first, args.split))
+            .early(self.early_reads(args.b_cb))
             .read(first.a, |args| &args.a)
             .read(first.indices(), |args| &args.indices)
             .read(first.operand, |args| &args.operand);

@@ -22,6 +22,10 @@ use crate::target::workers;
 const BURST_BYTES: usize = 48 * 1024;
 /// In a larger team, one owner could not serve all who pull from it.
 const MAX_PULLERS: usize = 4;
+/// In a team of up to this many, the member that reads A for all gets it sooner from the team than from all cores.
+const MAX_SHARERS: usize = 6;
+/// What a split in K-blocks loses if there is room for only two slots of B.
+const TIGHT_PERCENT: usize = 3;
 
 /// How A comes about.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -74,7 +78,7 @@ pub struct Blocking {
     /// Whether the results can stay on the cores that make them.
     pub fills_grid: bool,
     /// Whether A should lie within the team.
-    pub a_is_near: bool,
+    pub shards_a: bool,
 }
 
 /// One axis of a core's work, as a number of parts and the length of the longest.
@@ -141,7 +145,12 @@ impl Problem {
         let best = teams
             .flat_map(|team| self.splits(team))
             .filter(|&split| fits(self.arguments(split, 2).1))
-            .min_by_key(|&split| self.cycles(split))?;
+            .min_by_key(|&split| {
+                // The pulls of each K-block hold B up, and at LoFi two slots cannot bridge that.
+                let is_tight =
+                    self.phases == 1 && split.k.parts > 1 && !fits(self.arguments(split, 3).1);
+                self.cycles(split) * if is_tight { 100 + TIGHT_PERCENT } else { 100 }
+            })?;
         // Further slots for B smooth over the delays of a busy NoC.
         let (args, scratch) = (2..=4)
             .rev()
@@ -152,7 +161,7 @@ impl Problem {
             scratch,
             cycles: self.cycles(best),
             fills_grid: best.fills_grid,
-            a_is_near: best.a_is_near,
+            shards_a: best.a_is_near || self.a == ASource::Plain && best.team <= MAX_SHARERS,
         })
     }
 
@@ -315,7 +324,8 @@ impl Problem {
             a_cb,
             b_cb: scratch.circular_buffer(
                 b_slots,
-                subblock * (k.length * self.b_bytes + self.bias_bytes),
+                // The second part of a subblock finds its bias half a tile further on.
+                subblock * k.length * self.b_bytes + self.bias_bytes * 3 / 2,
             ),
             operand_cb: scratch
                 .circular_buffer(OPERAND_SLOTS as usize, operand_tiles * self.operand_bytes),

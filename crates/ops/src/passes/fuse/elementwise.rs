@@ -6,15 +6,16 @@ use std::fmt::Debug;
 use lensing_chip::abi::kernels::{ElementwiseOp, Operation};
 use lensing_chip::format::{Format, TILE_SIDE};
 use lensing_graph::ir::{Binary, Node, NodeIndex, Unary};
-use lensing_graph::{Shape, Tensor};
+use lensing_graph::{Accuracy, Shape, Tensor};
 
 use super::rows::gather_rows;
 use super::{Fuser, Lowered};
 use crate::error::Result;
 use crate::ir::Value;
 use crate::kernels::elementwise::{affine, at_least, has_room, unary};
-use crate::kernels::map::Map;
+use crate::kernels::map::{Map, convert};
 use crate::kernels::shuffle::Element;
+use crate::packing::Packing;
 use crate::precision::activation_format;
 
 /// A function of the graph that has no constants is run by the operation of the same name.
@@ -30,13 +31,16 @@ impl Fuser<'_> {
         })
     }
 
-    fn unary_ops(&self, function: Unary) -> Result<Vec<ElementwiseOp>> {
+    fn unary_ops(&self, function: Unary, accuracy: Accuracy) -> Result<Vec<ElementwiseOp>> {
         Ok(match function {
             Unary::Affine { scale, offset } => vec![affine(scale, offset)],
             Unary::Clamp { min, max } => {
                 let floor = (min > f32::NEG_INFINITY).then(|| at_least(min));
                 let ceiling = (max < f32::INFINITY).then(|| unary(Operation::AtMost, [max, 0.0]));
                 [floor, ceiling].into_iter().flatten().collect()
+            }
+            _ if function == Unary::gelu_tanh() && accuracy != Accuracy::Fp32 => {
+                vec![unary(Operation::GeluTanh, [0.0; 2])]
             }
             Unary::Gated { linear, cubic } => {
                 vec![unary(Operation::Gated, [-LOG2_E * linear, -LOG2_E * cubic])]
@@ -46,7 +50,7 @@ impl Fuser<'_> {
     }
 
     pub(super) fn unary(&mut self, node: &Node, function: Unary) -> Result<Lowered> {
-        let ops = self.unary_ops(function)?;
+        let ops = self.unary_ops(function, node.accuracy)?;
         let pending = &mut self.lowered[node.inputs[0].index()];
         let earlier = match pending {
             Some(Lowered::Matmul(matmul)) => Some(&mut matmul.epilogue),
@@ -153,7 +157,22 @@ impl Fuser<'_> {
         let Some(&bias) = node.inputs.get(2) else {
             return Ok(None);
         };
-        self.broadcast(bias, node.shape, activation_format(node.accuracy))
-            .map(Some)
+        let format = activation_format(node.accuracy);
+        // A bias may be made from a weight matrix, so it is read only when it is uploaded.
+        let Some(constant) = self.constant(bias) else {
+            let rows = self.broadcast(bias, node.shape, format)?;
+            // The kernel reads single rows, which shared exponents would hold together.
+            let format = if rows.format == Format::Bfp8 {
+                Format::Bf16
+            } else {
+                rows.format
+            };
+            return Ok(Some(convert(&mut self.program, rows, format)));
+        };
+        let cols = bias.cols();
+        Ok(Some(
+            self.program
+                .weights(&constant, Packing::Bias { cols, format }),
+        ))
     }
 }

@@ -22,16 +22,13 @@ impl Fuser<'_> {
         let given = &node.inputs[1..];
         let shape = parameters_shape(x.shape.cols);
         let origin = |row, col| parameter_origin(x.shape.cols, row, col);
-        let parameters = if given.is_empty() {
-            // Weights of one, and no bias.
-            self.program.table(shape, format, |row, col| {
-                f32::from(origin(row, col).is_some_and(|at| at.source == 0))
+        let parameters = (!given.is_empty())
+            .then(|| {
+                self.arrange(given, shape, format, &|row, col| {
+                    origin(row, col).filter(|at| at.source < given.len())
+                })
             })
-        } else {
-            self.arrange(given, shape, format, &|row, col| {
-                origin(row, col).filter(|at| at.source < given.len())
-            })?
-        };
+            .transpose()?;
         Ok(self.program.emit(
             Norm {
                 x,

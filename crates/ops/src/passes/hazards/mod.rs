@@ -14,6 +14,7 @@ use std::ops::Range;
 use lensing_chip::abi::l1::ARENA_START;
 
 use super::allocate::{Allocation, Memory, Region, overlap};
+use super::prefetch::{Prefetch, frees_scratch_by_core, leaves_columns_to_heads};
 use super::schedule::{Schedule, Wait};
 use crate::ir::{Access, Mode, TensorId};
 
@@ -161,6 +162,9 @@ impl Checker<'_> {
     /// A kernel reads and writes at the same time, so its operands must outlast its writes.
     fn run(&mut self, index: usize) -> Result<(), String> {
         let launch = &self.schedule.program.items[index];
+        if let Some(prefetch) = self.allocation.prefetches[index] {
+            self.prefetch(index, prefetch)?;
+        }
         for operand in launch.reads() {
             let held = self
                 .whole(operand.id)
@@ -180,6 +184,51 @@ impl Checker<'_> {
             self.write(index, access)?;
         }
         Ok(())
+    }
+
+    /// A prefetch passes the barrier before its launch, so it must not meet what the launch before uses.
+    fn prefetch(&self, index: usize, prefetch: Prefetch) -> Result<(), String> {
+        let program = &self.schedule.program;
+        let (Some(early), Some(before)) = (&program.items[index].early, index.checked_sub(1))
+        else {
+            return Err("has nothing to prefetch, or no launch before it".into());
+        };
+        if let Some(&id) = early
+            .reads
+            .iter()
+            .find(|&&id| !program.tensors[id].storage.is_constant())
+        {
+            return Err(format!(
+                "prefetches {}, which is no constant",
+                self.name(Content::Tensor(id))
+            ));
+        }
+        let running = &program.items[before];
+        if prefetch == Prefetch::Columns && !leaves_columns_to_heads(running) {
+            return Err(format!("multicasts across {}", self.launch_name(before)));
+        }
+        let region = Region::in_l1(early.bytes.start, early.bytes.len());
+        let is_in_use = |held: &&Held| {
+            let is_free_on_heads = match held.content {
+                Content::Tensor(id) => program.tensors[id].team().is_some(),
+                Content::Scratch(_) => frees_scratch_by_core(running),
+                Content::Stream => return true,
+            };
+            (held.readers.contains(&before) || held.writers.contains(&before))
+                && !(prefetch == Prefetch::Heads && is_free_on_heads)
+        };
+        let in_l1 = self.memories.get(&Memory::L1).into_iter().flatten();
+        match in_l1
+            .filter(|held| held.region.overlaps(&region))
+            .find(is_in_use)
+        {
+            Some(held) => Err(format!(
+                "prefetches over {}, which {} uses",
+                self.name(held.content),
+                self.launch_name(before)
+            )),
+            None => Ok(()),
+        }
     }
 
     /// The record of a tensor, if all of it is there.

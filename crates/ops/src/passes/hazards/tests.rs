@@ -88,10 +88,11 @@ fn the_parts_of_a_concat_must_cover_it_once() {
 
 #[test]
 fn a_write_to_a_constant_is_caught() {
-    let message = violation(&three_norms(), |schedule, _| {
-        schedule.program.items[1].accesses[1].mode = Mode::Update
+    let g = graph(64, 64, |g, x| linear(g, "fc", x, 64));
+    let message = violation(&g, |schedule, _| {
+        schedule.program.items[0].accesses[1].mode = Mode::Update
     });
-    assert_says(&message, &["launch 1", "is a constant"]);
+    assert_says(&message, &["launch 0", "is a constant"]);
 }
 
 #[test]
@@ -130,6 +131,42 @@ fn scratch_memory_that_reaches_a_tensor_or_the_stream_is_caught() {
         schedule.program.items[0].scratch_bytes += 64
     });
     assert_says(&message, &["over the stream of weights"]);
+}
+
+#[test]
+fn a_prefetch_that_meets_the_launch_before_is_caught() {
+    let layers = graph(5184, 1024, |g, x| {
+        let first = linear(g, "first", x, 1024);
+        let second = linear(g, "second", first, 1024);
+        let normed = norm(g, second);
+        let third = linear(g, "third", normed, 1024);
+        let reversed: Vec<u32> = (0..5184).rev().collect();
+        let moved = g.gather_rows(third, reversed).unwrap();
+        let fourth = linear(g, "fourth", moved, 1024);
+        let computed = g.input(Shape::new(1024, 64));
+        g.matmul(fourth, computed).unwrap()
+    });
+    let (heads, columns) = (Some(Prefetch::Heads), Some(Prefetch::Columns));
+    let planned = allocate(&scheduled(&layers)).prefetches;
+    assert_eq!(planned[..4], [None, heads, None, columns]);
+    let forced = |launch: usize, prefetch| {
+        violation(&layers, |_, allocation| {
+            allocation.prefetches[launch] = prefetch
+        })
+    };
+    assert_says(
+        &forced(1, columns),
+        &["prefetches over scratch memory", "first"],
+    );
+    assert_says(&forced(2, heads), &["nothing to prefetch"]);
+    assert_says(&forced(5, columns), &["multicasts across launch 4"]);
+    assert_says(&forced(6, heads), &["no constant"]);
+    let message = violation(&layers, |schedule, allocation| {
+        let operand = schedule.program.items[2].reads().next().unwrap();
+        let early = schedule.program.items[3].early.as_mut().unwrap();
+        early.bytes = allocation.region(operand.id).bytes.clone();
+    });
+    assert_says(&message, &["prefetches over", "of second"]);
 }
 
 #[test]
