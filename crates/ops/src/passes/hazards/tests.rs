@@ -292,6 +292,7 @@ fn the_schedules_of_random_graphs_are_sound() {
             },
             guarded: rng.bool(),
             spilled: rng.bool(),
+            ..Options::default()
         };
         let stages = if rng.bool() {
             Stages::Keep
