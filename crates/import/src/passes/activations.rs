@@ -11,6 +11,9 @@ const MAX_OPS: usize = 16;
 /// Far below the 5e-4 by which the two GELUs differ, and above what constants of seven digits cause.
 const TOLERANCE: f64 = 5e-6;
 
+/// A gate that is flatter cannot be told from a straight line.
+const MIN_GATE: f32 = 0.5;
+
 pub fn rule(net: &mut Net, result: Id) -> Option<Result<Id>> {
     // Walks back, the latest first, and tries each tensor through which all paths go.
     let mut open = BTreeSet::from([result]);
@@ -67,8 +70,8 @@ fn identify(f: impl Fn(f64) -> f64) -> Option<Function> {
     };
     // The gate of `x sigmoid(linear x)` gives its factor away at any one point.
     let linear = -(1.0 / f(1.0) - 1.0).ln() as f32;
-    let fitted =
-        (linear > 0.0 && linear.is_finite()).then_some(Function::Gated { linear, cubic: 0.0 });
+    let fitted = (linear >= MIN_GATE && linear.is_finite())
+        .then_some(Function::Gated { linear, cubic: 0.0 });
     let known = [Function::Gelu, Function::GELU_TANH, Function::SILU];
     known.into_iter().chain(fitted).find(agrees)
 }

@@ -85,6 +85,7 @@ pub const OPERATORS: &[Operator<Id>] = &[
     ("Pow", power),
     ("Reciprocal", |net, call| net.reciprocal(call.input(0)?)),
     ("Relu", |net, call| net.function(RELU, call.input(0)?)),
+    ("Round", round),
     ("Sigmoid", |net, call| {
         net.function(Function::Sigmoid, call.input(0)?)
     }),
@@ -251,6 +252,20 @@ fn power(net: &mut Net, call: &Call) -> Result<Id> {
         positive
     };
     net.expand(result, &dims)
+}
+
+/// To the nearest whole number, and from halfway to the even one.
+fn round(net: &mut Net, call: &Call) -> Result<Id> {
+    let x = call.input(0)?;
+    let floor = net.function(Function::Floor, x)?;
+    let rest = net.pair(Pair::Sub, x, floor)?;
+    let half = net.with(Pair::Mul, floor, 0.5)?;
+    let whole_half = net.function(Function::Floor, half)?;
+    let is_odd = net.pair(Pair::Greater, half, whole_half)?;
+    let is_halfway = net.with(Pair::Equal, rest, 0.5)?;
+    let is_beyond = net.with(Pair::Greater, rest, 0.5)?;
+    let goes_up = net.select(is_halfway, is_odd, is_beyond)?;
+    net.pair(Pair::Add, floor, goes_up)
 }
 
 fn sign(net: &mut Net, call: &Call) -> Result<Id> {
