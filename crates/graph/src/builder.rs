@@ -220,6 +220,7 @@ impl Graph {
     }
 
     /// Scaled dot-product attention. Keys and values have the same shape, and the result has that of `q`.
+    /// A lone head's values may have any width, which is then the result's.
     pub fn attention(
         &mut self,
         q: Tensor,
@@ -242,7 +243,8 @@ impl Graph {
         let runs = divides(windows, q.rows())
             && divides(windows, k.rows())
             && (!causal || q.rows() == k.rows());
-        self.require(split && runs && k.shape() == v.shape(), || {
+        let values_fit = k.shape() == v.shape() || heads == 1 && k.rows() == v.rows();
+        self.require(split && runs && values_fit, || {
             let q = q.shape();
 let k = k.shape();
 let v = v.shape();
@@ -311,7 +313,7 @@ let kind = if causal { "causal windows" } else { "windows" };
                 .into_iter()
                 .chain(extras.iter().map(|extra| extra.1))
                 .collect(),
-            q.shape(),
+            Shape::new(q.rows(), v.cols() / kv_heads * heads),
         )
     }
 

@@ -92,6 +92,14 @@ impl Config {
             .map_err(|error| self.refuse(name, format!("it cannot be read ({error})")))
     }
 
+    /// All its fields as one value, such as a struct with their names.
+    pub fn whole<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.object).map_err(|error| Error::Config {
+            path: self.file.clone(),
+            problem: format!("a field cannot be read ({error}); mend it"),
+        })
+    }
+
     /// The field `name`, or `default` if it is absent.
     pub fn get_or<T: DeserializeOwned>(&self, name: &str, default: T) -> Result<T> {
         if self.has(name) {

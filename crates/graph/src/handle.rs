@@ -179,6 +179,7 @@ impl fmt::Debug for Constant {
 pub struct State {
     identity: Arc<Identity>,
     is_bfp8_eligible: bool,
+    pub(crate) is_rounded: bool,
 }
 
 impl State {
@@ -187,6 +188,7 @@ impl State {
         Self {
             identity: Arc::new(Identity::new(name.into(), shape)),
             is_bfp8_eligible: false,
+            is_rounded: false,
         }
     }
 
@@ -195,6 +197,7 @@ impl State {
     pub fn another(&self) -> Self {
         Self {
             is_bfp8_eligible: self.is_bfp8_eligible,
+            is_rounded: self.is_rounded,
             ..Self::new(self.name(), self.shape())
         }
     }
@@ -203,6 +206,14 @@ impl State {
     pub fn bfp8_eligible(name: impl Into<String>, shape: Shape) -> Self {
         Self {
             is_bfp8_eligible: true,
+            ..Self::new(name, shape)
+        }
+    }
+
+    /// A state that even the CPU reference rounds to bf16, for a model whose own code does.
+    pub fn rounded(name: impl Into<String>, shape: Shape) -> Self {
+        Self {
+            is_rounded: true,
             ..Self::new(name, shape)
         }
     }

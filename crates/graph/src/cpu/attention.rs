@@ -4,8 +4,8 @@ use gemm_common::Parallelism;
 
 use super::matmul::{Strided, multiply};
 use super::{View, for_each_chunk, math, movement};
-use crate::Shape;
 use crate::ir::{Attention, Bias};
+use crate::{MASKED, Shape};
 
 const QUERIES_AT_ONCE: usize = 96;
 
@@ -14,11 +14,14 @@ pub fn attention(form: Attention, operands: &[View], out: &mut [f32]) {
     let all_keys = operands[1].shape.rows;
     let width = q.shape.cols;
     let head_size = q.shape.cols / form.heads;
+    let value_size = operands[2].shape.cols / form.kv_heads;
+    let out_width = form.heads * value_size;
     let (queries, keys) = (q.shape.rows / form.windows, all_keys / form.windows);
     let (key_mask, bias) = operands[3..].split_at(usize::from(form.key_mask));
     let terms = Terms {
         form,
         queries,
+        keys,
         key_mask: key_mask.first().map(|mask| mask.values),
         bias,
     };
@@ -26,23 +29,24 @@ pub fn attention(form: Attention, operands: &[View], out: &mut [f32]) {
         let mut by_head = vec![0.0; x.values.len()];
         movement::permute(
             x.values,
-            &[all_keys, form.kv_heads, head_size],
+            &[all_keys, form.kv_heads, x.shape.cols / form.kv_heads],
             &[1, 0, 2],
             &mut by_head,
         );
         by_head
     });
-    for_each_chunk(out, queries * width, &|window, out| {
-        for_each_chunk(out, QUERIES_AT_ONCE * width, &|block, out| {
+    for_each_chunk(out, queries * out_width, &|window, out| {
+        let seen = terms.keys_seen(window);
+        for_each_chunk(out, QUERIES_AT_ONCE * out_width, &|block, out| {
             let first = window * queries + block * QUERIES_AT_ONCE;
-            let count = out.len() / width;
-            let mut scores = vec![0.0; count * keys];
-            let mut mixed = vec![0.0; count * head_size];
+            let count = out.len() / out_width;
+            let mut scores = vec![0.0; count * seen];
+            let mut mixed = vec![0.0; count * value_size];
             for head in 0..form.heads {
-                let start =
-                    (head / (form.heads / form.kv_heads) * all_keys + window * keys) * head_size;
-                let [k, v] = [&k, &v]
-                    .map(|x| Strided::new(&x[start..], Shape::new(keys, head_size), head_size));
+                let start = head / (form.heads / form.kv_heads) * all_keys + window * keys;
+                let [k, v] = [(&k, head_size), (&v, value_size)].map(|(x, size)| {
+                    Strided::new(&x[start * size..], Shape::new(seen, size), size)
+                });
                 let q = Strided::new(
                     &q.values[first * width + head * head_size..],
                     Shape::new(count, head_size),
@@ -56,14 +60,14 @@ pub fn attention(form: Attention, operands: &[View], out: &mut [f32]) {
                     &mut scores,
                     Parallelism::None,
                 );
-                for (query, scores) in (first..).zip(scores.chunks_mut(keys)) {
+                for (query, scores) in (first..).zip(scores.chunks_mut(seen)) {
                     terms.add_to(scores, query, head);
                     softmax(scores);
                 }
-                let weights = Strided::new(&scores, Shape::new(count, keys), keys);
+                let weights = Strided::new(&scores, Shape::new(count, seen), seen);
                 multiply(weights, v, 1.0, None, &mut mixed, Parallelism::None);
-                for (out, mixed) in out.chunks_mut(width).zip(mixed.chunks(head_size)) {
-                    out[head * head_size..][..head_size].copy_from_slice(mixed);
+                for (out, mixed) in out.chunks_mut(out_width).zip(mixed.chunks(value_size)) {
+                    out[head * value_size..][..value_size].copy_from_slice(mixed);
                 }
             }
         });
@@ -75,11 +79,20 @@ struct Terms<'a> {
     form: Attention,
     /// In one window.
     queries: usize,
+    keys: usize,
     key_mask: Option<&'a [f32]>,
     bias: &'a [View<'a>],
 }
 
 impl Terms<'_> {
+    /// The keys of a window up to the last that its mask shows. The empty end of a memory bank then costs nothing.
+    fn keys_seen(&self, window: usize) -> usize {
+        let mask = self.key_mask.filter(|_| !self.form.causal);
+        let own = mask.map(|mask| &mask[window * self.keys..][..self.keys]);
+        let last = own.and_then(|own| own.iter().rposition(|&term| term != MASKED));
+        last.map_or(self.keys, |last| last + 1)
+    }
+
     fn add_to(&self, scores: &mut [f32], query: usize, head: usize) {
         let window = query / self.queries;
         let within = query % self.queries;
@@ -111,7 +124,7 @@ impl Terms<'_> {
             }
         }
         if let Some(mask) = self.key_mask {
-            add(scores, &mask[window * scores.len()..]);
+            add(scores, &mask[window * self.keys..]);
         }
         if self.form.causal {
             scores[within + 1..].fill(f32::NEG_INFINITY);

@@ -225,9 +225,14 @@ impl Capture for CpuCapture {
         self.cpu.sweep();
         for (state, x) in self.graph.stores() {
             let state = inputs.bound(state);
+            let mut stored = values[x.index()].clone();
+            if state.is_rounded {
+                let rounded = stored.iter().map(|&x| half::bf16::from_f32(x).to_f32());
+                stored = Arc::new(rounded.collect());
+            }
             self.cpu
                 .stored()
-                .insert(state.id(), (state.downgrade(), values[x.index()].clone()));
+                .insert(state.id(), (state.downgrade(), stored));
         }
         let results: Vec<Values> = self
             .results

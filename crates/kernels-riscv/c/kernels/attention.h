@@ -95,7 +95,7 @@ static inline item_t take_item(round_t *round) {
         .head = head % split->heads,
         .window = head / split->heads,
         .queries = {first, count},
-        .columns = share(split->head_tiles, split->value_parts, unit % split->value_parts),
+        .columns = share(split->value_tiles, split->value_parts, unit % split->value_parts),
         .key_tiles = min(split->key_tiles, first + count - 1 + split->seen_ahead),
         .first_in_table = !split->table_windows ? split->key_tiles
                           : clear > 0           ? (uint32_t)clear

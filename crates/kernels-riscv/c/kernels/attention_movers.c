@@ -318,7 +318,7 @@ static void make_ones(uint32_t tile) {
 
 // A prediction packs nothing, and must find no mark in what the slots held before.
 static void clear_marks(const attention_split_t *split, const ring_t *out) {
-    const uint32_t narrowest = mark_offset(split, split->head_tiles / split->value_parts);
+    const uint32_t narrowest = mark_offset(split, split->value_tiles / split->value_parts);
     for (uint32_t slot = 0; slot < out->layout.slots; slot++) {
         noc_read_packet(core_nodes[self.index], ZEROS, ring_slot(out, slot) + narrowest,
                         out->layout.slot_bytes - narrowest);

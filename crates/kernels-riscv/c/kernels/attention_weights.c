@@ -208,7 +208,7 @@ void attention_gather_values(compute_t *compute) {
     input_wait(&compute->offsets);
     if (shape.qk_tiles == 2 && shape.width == 2) {
         take_turns(compute, (shape_t){1, 2, 2, true});
-    } else if (shape.qk_tiles == 1) {
+    } else if (shape.qk_tiles == 1 && shape.width == 1) {
         take_turns(compute, (shape_t){2, 1, 1, true});
     } else if (shape.qk_tiles == 3 && !shape.sums) {
         take_turns(compute, (shape_t){1, 3, 3, false});

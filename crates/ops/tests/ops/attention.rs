@@ -52,6 +52,26 @@ fn plain_attention() {
 }
 
 #[test]
+fn a_lone_heads_values_have_their_own_width() {
+    let bench = Bench::new();
+    for size @ [queries, keys, head, values, windows] in [
+        [64, 1300, 256, 64, 2],
+        [40, 70, 64, 16, 1],
+        [33, 90, 20, 200, 3],
+        [64, 70, 72, 96, 1],
+        [64, 70, 96, 72, 1],
+    ] {
+        bench.check(size, EXACT, |case| {
+            let q = case.input(windows * queries, head);
+            let k = case.input(windows * keys, head);
+            let v = case.input(windows * keys, values);
+            case.g
+                .attention(q, k, v, AttentionOptions::heads(1).windows(windows))
+        });
+    }
+}
+
+#[test]
 fn windows_and_long_shares() {
     let bench = Bench::new();
     // The last gives each core more query tiles than it takes at once, and shares that cross heads.

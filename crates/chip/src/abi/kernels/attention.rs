@@ -25,6 +25,8 @@ shared! {
         pub heads_per_kv: u32,
         /// Width of a head.
         pub head_tiles: u32,
+        /// Width of a head's values. It is `head_tiles`, unless there is only one head.
+        pub value_tiles: u32,
         /// Width of a query or a key: the head, and the columns of the bias.
         pub qk_tiles: u32,
         /// Queries in a window.

@@ -83,7 +83,7 @@ fn changes(
         size,
         padded: size.next_multiple_of(multiple),
     })
-    .filter(|heads| heads.padded > size)?;
+    .filter(|heads| heads.padded > size && nodes[index].shape == nodes[index].inputs[0].shape())?;
     let mut widened = vec![index];
     for mut x in nodes[index].inputs[..3].iter().map(|x| x.index()) {
         if matches!(nodes[x].op, Op::Rope) && nodes[x].inputs[1].cols() == size {

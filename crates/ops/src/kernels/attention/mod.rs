@@ -57,7 +57,7 @@ pub struct Attention {
     /// The windows that have their own part of the table. The parts repeat for the rest.
     pub table_windows: usize,
     pub heads: usize,
-    /// Columns at the end of each head that mean nothing.
+    /// Columns at the end of each head's values that mean nothing.
     pub padding: usize,
     pub windows: usize,
     /// Queries in a window, without padding.
@@ -118,8 +118,12 @@ impl Attention {
         (self.q.tile_cols() / self.heads) as u32
     }
 
+    fn value_tiles(&self) -> u32 {
+        self.head_tiles() * self.v.tile_cols() as u32 / self.k.tile_cols() as u32
+    }
+
     fn value_parts(&self) -> u32 {
-        self.head_tiles().div_ceil(MAX_VALUE_TILES)
+        self.value_tiles().div_ceil(MAX_VALUE_TILES)
     }
 
     /// The cores share out one tile of queries for each head and part of the values.
@@ -136,9 +140,9 @@ impl Attention {
         let units_per_core = self.work_units().div_ceil(target.cores()) as u32;
         let has_local_table = self.local_table(target).is_some();
         // Summing the weights in the padding makes room for a second lane in heads of 72 or 80.
-        let sums_in_padding = head_tiles == DST_SLOTS - 1 && self.padding >= TILE_SIDE / 2;
+        let sums_in_padding = self.value_tiles() == DST_SLOTS - 1 && self.padding >= TILE_SIDE / 2;
         let (lanes, batch) =
-            lanes_and_batch(head_tiles.div_ceil(value_parts) + u32::from(!sums_in_padding));
+            lanes_and_batch(self.value_tiles().div_ceil(value_parts) + u32::from(!sums_in_padding));
         // Among so few keys a mask often hides a row's whole first tile, as between windows that share a tile.
         let may_hide = self.table.is_some() || self.unmasked_keys < self.keys;
         let samples_all = may_hide && (2..=KEY_CHUNK).contains(&key_tiles);
@@ -154,6 +158,7 @@ impl Attention {
             heads: self.heads as u32,
             heads_per_kv: (self.q.tile_cols() / self.k.tile_cols()) as u32,
             head_tiles,
+            value_tiles: self.value_tiles(),
             qk_tiles: head_tiles + self.bias.map_or(0, |(_, places)| places.tile_cols() as u32),
             query_tiles,
             key_tiles,
@@ -236,7 +241,7 @@ impl Attention {
         const CHUNK: usize = KEY_CHUNK as usize;
         let block = split.block as usize;
         let qk_tiles = split.qk_tiles as usize;
-        let value_tiles = split.head_tiles.div_ceil(split.value_parts) as usize;
+        let value_tiles = split.value_tiles.div_ceil(split.value_parts) as usize;
         let slots = 2 * split.run as usize / CHUNK;
         let mask_tiles = usize::from(self.key_mask.is_some()) + self.table.map_or(0, |_| block);
         let total_tiles = if split.key_tiles > split.run {
@@ -350,7 +355,7 @@ impl KernelOp for Attention {
                 &args.split.clear_ahead
             })
             .multiplies(macs, SCORE_FIDELITY)
-            .multiplies(macs, self.value_fidelity)
+            .multiplies(out.shape.elements() * self.keys, self.value_fidelity)
             .stops_early(self.mask_kind != MaskKind::Dense);
         program.push(launch);
         Ok(())

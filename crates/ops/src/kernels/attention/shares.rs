@@ -59,7 +59,7 @@ fn cycles(split: AttentionSplit, grid: CoreGrid, min_rate: u32) -> u32 {
     } else {
         (FAR_BYTES_PER_CYCLE * grid.cores() / readers).max(min_rate)
     };
-    let tiles_read = split.qk_tiles + split.head_tiles.div_ceil(split.value_parts);
+    let tiles_read = split.qk_tiles + split.value_tiles.div_ceil(split.value_parts);
     let reading = (tiles_read * BF16_TILE_BYTES / rate).saturating_mul(reads) / readers;
     let computing =
         max_queries * (BASE_CYCLES + CYCLES_PER_QK_TILE * split.qk_tiles).max(MIN_CYCLES) * 2

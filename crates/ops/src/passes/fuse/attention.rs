@@ -115,17 +115,18 @@ impl Fuser<'_> {
         let terms = self.score_terms(form, bias, queries, hidden, keys.length)?;
         self.materialise_siblings(index, qkv)?;
         let key_mask = self.key_mask(key_mask.first().copied(), keys, scale)?;
+        let value_heads = Runs::of(v.cols(), form.kv_heads);
         let attention = Attention {
             q: self.pad_runs(q, queries, query_heads)?,
             k: self.pad_runs(k, keys, key_heads)?,
-            v: self.pad_runs(v, keys, key_heads)?,
+            v: self.pad_runs(v, keys, value_heads)?,
             bias: terms.bias,
             key_mask: key_mask.value,
             unmasked_keys: key_mask.unmasked_keys,
             table: terms.table,
             table_windows: terms.table_windows,
             heads: form.heads,
-            padding: form.padding + padded(key_heads.length) - key_heads.length,
+            padding: form.padding + padded(value_heads.length) - value_heads.length,
             windows: queries.count,
             queries: queries.length,
             keys: keys.length,
@@ -143,9 +144,10 @@ impl Fuser<'_> {
                 .fidelity
                 .min(Fidelity::HiFi2),
         };
-        let shape = attention.q.shape;
+        let result_heads = Runs::of(node.shape.cols, form.heads);
+        let shape = Shape::new(attention.q.shape.rows, result_heads.padded_total());
         let out = self.program.emit(attention, shape, Format::Bf16);
-        self.unpad_runs(out, node.shape, queries, query_heads)
+        self.unpad_runs(out, node.shape, queries, result_heads)
     }
 
     /// `x` in bf16, with each run starting a tile and zeros after each run of columns.
