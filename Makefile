@@ -15,7 +15,7 @@ CAT := tests/data/vit/goldens/chelsea-224.png
 PHOTO := tests/data/sam3/full/chelsea-1008.png
 
 .PHONY: demo build test test-build test-lint-and-build test-packages lint verify verify-ttsim
-.PHONY: bench bench-build bench-mini bench-vit bench-full bench-matmul bench-cpu bench-tiling
+.PHONY: bench bench-build bench-mini bench-vit bench-full bench-matmul bench-cpu bench-tiling bench-track
 .PHONY: compilers rust-linters python ffmpeg libheif chromium
 
 # Targets run one at a time, since cargo uses every core by itself and a benchmark must have them all. Only those that
@@ -69,7 +69,7 @@ verify: compilers
 verify-ttsim: build python
 	python3 tests/tools/same_on_ttsim.py $(LENSING) $(SCENE)
 
-bench: bench-mini bench-vit bench-matmul bench-cpu bench-tiling bench-full
+bench: bench-mini bench-vit bench-matmul bench-cpu bench-tiling bench-track bench-full
 
 # The CPU minutes that `make demo` may take from cold. The tests must then compile no dependency again.
 bench-build: compilers python
@@ -101,6 +101,10 @@ bench-tiling: compilers
 # The full size on the CPU, beside PyTorch running Meta's code.
 bench-cpu: build $(ORACLE)/installed
 	$(ORACLE)/bin/python -W ignore tests/tools/bench_cpu.py $(LENSING) $(PHOTO)
+
+# Memory and time from 100 frames of tracking to 1,000.
+bench-track: build python
+	python3 tests/tools/bench_track.py $(LENSING)
 
 compilers:
 	@command -v cargo >/dev/null || { echo "lensing needs Rust: see https://rustup.rs" >&2; exit 1; }

@@ -17,6 +17,7 @@ from ._native import DeviceError, Error, ModelError
 from ._reports import Comparison, Profile
 from ._results import Classification, Detection, Embedding, Results, Segmentation
 from ._segmenter import Sam3, Segmenter
+from ._tracker import TrackedVideo, Tracker, Tracks
 
 __version__ = _native.VERSION
 
@@ -40,6 +41,9 @@ __all__ = [
     "Sam3",
     "Segmentation",
     "Segmenter",
+    "TrackedVideo",
+    "Tracker",
+    "Tracks",
     "compile",
 ]
 

@@ -13,6 +13,7 @@ __all__ = [
     "Model",
     "ModelError",
     "Onnx",
+    "Video",
     "default_model",
     "run",
 ]
@@ -22,6 +23,7 @@ _Box: TypeAlias = Sequence[float]
 _Values: TypeAlias = tuple[int, int, bytes]
 _Given: TypeAlias = Sequence[tuple[str, Sequence[int], bytes]]
 _Named: TypeAlias = list[tuple[str, str, list[int], bytes]]
+_Marks: TypeAlias = tuple[int, list[tuple[list[float], bool]], list[float] | None]
 
 VERSION: str
 
@@ -79,6 +81,17 @@ class Located(TypedDict):
     warnings: list[str]
     image: Image
     drawn: list[tuple[str, int, _Box, str | None]]
+
+@type_check_only
+class Tracked(TypedDict):
+    frame: int
+    ids: list[int]
+    classes: list[int]
+    scores: list[float]
+    boxes: list[list[float]]
+    masks: list[str]
+    removed: list[int]
+    omitted: int
 
 @final
 class Device:
@@ -158,6 +171,13 @@ class Onnx:
     def profile(
         self, shapes: Sequence[Sequence[int]], precision: str
     ) -> tuple[float, list[tuple[str, str, float]], str]: ...
+
+@final
+class Video:
+    def __new__(cls, model: Model, phrases: list[str], frames: int | None, holds_back: bool) -> Self: ...
+    def step(self, image: Image, objects: list[_Marks]) -> Tracked | None: ...
+    def pop(self) -> Tracked | None: ...
+    def forget(self, id: int) -> None: ...
 
 def default_model(task: str) -> str: ...
 def run(command_line: list[str]) -> int: ...

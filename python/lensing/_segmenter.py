@@ -112,17 +112,13 @@ class Segmenter(_Model):
         `candidates` gives all three of the model's masks, best first. `logits` are those of an earlier mask to start
         from, such as `result.logits[0]`. A score is the predicted IoU.
         """
-        clicks = [(point, True) for point in _rows(points, "points", 2)]
-        clicks += [(point, False) for point in _rows(exclude, "exclude", 2)]
-        boxes = [] if box is None else _rows(box, "box", 4)
-        if len(boxes) > 1:
-            raise ValueError(f"`box` holds {len(boxes)} boxes; give the one around the object")
+        clicks, around = _marks({"points": points, "exclude": exclude}, box)
         earlier = None if logits is None else np.asarray(logits, np.float32).squeeze()
         if earlier is not None and earlier.ndim != 2:
             raise ValueError(f"`logits` has the shape {earlier.shape}; give those of one mask, as in result.logits[0]")
         pixels = load(image, reading)
         rows = None if earlier is None else earlier.tolist()
-        return Segmentation(self._model.click(pixels, clicks, boxes[0] if boxes else None, candidates, rows), pixels)
+        return Segmentation(self._model.click(pixels, clicks, around, candidates, rows), pixels)
 
 
 class Sam3(Segmenter):
@@ -135,6 +131,17 @@ def _rows(given: ArrayLike, name: str, length: int) -> list[list[float]]:
         wanted = "[left, top, right, bottom]" if length == 4 else "[x, y]"
         raise ValueError(f"`{name}` has the shape {rows.shape}; give {wanted}, or a list of those")
     return rows.reshape(-1, length).tolist()
+
+
+def _marks(
+    points: Mapping[str, ArrayLike], box: ArrayLike | None
+) -> tuple[list[tuple[list[float], bool]], list[float] | None]:
+    """`points` has those on an object and then those beside it, each under the name that its caller knows."""
+    on, off = (_rows(given, name, 2) for name, given in points.items())
+    boxes = [] if box is None else _rows(box, "box", 4)
+    if len(boxes) > 1:
+        raise ValueError(f"`box` holds {len(boxes)} boxes; give the one around the object")
+    return [(point, True) for point in on] + [(point, False) for point in off], boxes[0] if boxes else None
 
 
 def _exemplars(given: _Examples, name: str, asked: list[str]) -> list[tuple[list[float], bool, int | None]]:

@@ -78,10 +78,10 @@ def reply_on(link: HTTPConnection) -> Reply:
 class Client:
     port: int
 
-    def send(self, path: str, body: Any = None, **headers: str) -> HTTPConnection:
+    def send(self, path: str, body: Any = None, method: str | None = None, **headers: str) -> HTTPConnection:
         link = HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
         named = {name.replace("_", "-"): value for name, value in headers.items()}
-        link.request("GET" if body is None else "POST", path, body, named)
+        link.request(method or ("GET" if body is None else "POST"), path, body, named)
         return link
 
     def call(self, path: str, body: Any = None, **headers: str) -> Reply:

@@ -40,7 +40,8 @@ def test_both_routes_give_the_json_of_the_command(pair: Server) -> None:
 
 def test_a_further_click_runs_only_the_decoder_even_after_a_phrase_of_another_model() -> None:
     with serving("--model", SAM2) as server:
-        assert [model["routes"] for model in server.call("/info").json["models"]] == [["/predict"], ["/click"]]
+        routes = [model["routes"] for model in server.call("/info").json["models"]]
+        assert routes == [["/predict", "/track"], ["/click"]]
         first = click(server, points=POINTS[:1]).results
         assert server.predict().results and server.metric("image_reuses_total") == 0
         assert click(server).results != first and server.metric("image_reuses_total") == 1

@@ -76,15 +76,23 @@ impl Golden {
 
     /// Asserts that `stages` has every stage of the golden, within `limits`.
     pub fn assert_near(&self, stages: &[(String, Matrix)], limits: &Limits) {
+        self.assert_part_near("", stages, limits);
+    }
+
+    /// The same for the golden's stages whose names start with `prefix`, which those of `stages` and `limits` lack.
+    pub fn assert_part_near(&self, prefix: &str, stages: &[(String, Matrix)], limits: &Limits) {
         let golden = Checkpoint::open(&self.path).unwrap();
         let mut over = Vec::new();
-        for name in golden.names().filter(|name| !name.ends_with(".rows")) {
+        let is_wanted = |name: &&str| name.starts_with(prefix) && !name.ends_with(".rows");
+        let names: Vec<_> = golden.names().filter(is_wanted).collect();
+        assert!(!names.is_empty(), "no stage starts with {prefix:?}");
+        for name in names {
             let (_, stage) = stages
                 .iter()
-                .find(|stage| stage.0 == name)
+                .find(|stage| stage.0 == name[prefix.len()..])
                 .unwrap_or_else(|| panic!("no stage {name}"));
             let error = self.error(name, stage);
-            let limit = limits.of(name);
+            let limit = limits.of(&name[prefix.len()..]);
             println!("{name:16} {error:9.2e} of {limit}");
             over.extend((error > limit).then_some(name));
         }

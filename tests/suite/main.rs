@@ -20,6 +20,7 @@ mod selftest;
 mod signals;
 mod tiling;
 mod tiny_vits;
+mod track;
 mod trained;
 mod vits;
 mod weights;

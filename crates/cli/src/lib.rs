@@ -26,6 +26,7 @@ mod segment;
 mod serve;
 mod setting;
 mod table;
+mod track;
 mod video;
 mod watcher;
 
@@ -45,6 +46,8 @@ use crate::video::CutShort;
 enum Command {
     /// Find every instance of a phrase in an image or a video, or the object that you click, each with a mask
     Segment(segment::Arguments),
+    /// Follow objects through a video, from clicks or a phrase, with ids that last
+    Track(track::Arguments),
     /// Find objects, text and the elements of a screen, as boxes or points
     Locate(locate::Arguments),
     /// Answer requests for any of the models over HTTP, with a page to try them on
@@ -79,6 +82,7 @@ enum Command {
 pub fn run(command_line: Vec<OsString>) -> u8 {
     let outcome = match Command::try_parse_from(command_line) {
         Ok(Command::Segment(arguments)) => segment::run(&arguments),
+        Ok(Command::Track(arguments)) => track::run(&arguments),
         Ok(Command::Locate(arguments)) => locate::run(&arguments),
         Ok(Command::Serve(arguments)) => serve::run(arguments),
         Ok(Command::Label(arguments)) => label::run(&arguments),

@@ -14,7 +14,7 @@ use crate::options::{Drawing, Options, SegmenterOptions, TileOptions, about};
 use crate::video::{Annotated, Clip, Footage, VideoOptions};
 use crate::{dump, print, print_json, progress, table, warn};
 
-const BOX: &str = "X0,Y0,X1,Y1";
+pub const BOX: &str = "X0,Y0,X1,Y1";
 const EXAMPLE: &str = "[PHRASE=]X0,Y0,X1,Y1";
 
 #[derive(clap::Args)]
@@ -96,11 +96,11 @@ fn numbers<const N: usize>(text: &str) -> Option<[f32; N]> {
         .ok()
 }
 
-fn parse_point(text: &str) -> Result<[f32; 2], &'static str> {
+pub fn parse_point(text: &str) -> Result<[f32; 2], &'static str> {
     numbers(text).ok_or("give two numbers of pixels: from the left, and from the top")
 }
 
-fn parse_box(text: &str) -> Result<[f32; 4], &'static str> {
+pub fn parse_box(text: &str) -> Result<[f32; 4], &'static str> {
     numbers(text).ok_or("give four numbers of pixels: left,top,right,bottom")
 }
 

@@ -41,6 +41,12 @@ pub struct Arguments {
     /// Drop a client that sends or takes nothing for this long
     #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u16).range(1..))]
     client_timeout: u16,
+    /// The most videos that may be tracked at once
+    #[arg(long, value_name = "COUNT", default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
+    sessions: u16,
+    /// End the session of a video that sends no frame for this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = value_parser!(u16).range(1..))]
+    session_timeout: u16,
 }
 
 /// What each device is to hold. Each model that finds boxes gets the `masks`.
@@ -75,6 +81,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
         token,
         queue,
         client_timeout,
+        sessions,
+        session_timeout,
     } = arguments;
     let token = token.or_else(|| Some(std::env::var_os(TOKEN_VARIABLE)?.to_string_lossy().into()));
     let token = token.map(|token| token.trim().to_owned());
@@ -98,6 +106,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
         token,
         queue: queue.into(),
         client_timeout: Duration::from_secs(client_timeout.into()),
+        sessions: sessions.into(),
+        session_timeout: Duration::from_secs(session_timeout.into()),
     };
     if model.is_empty() {
         model.push(masks.default_model(TaskKind::Segment).into());

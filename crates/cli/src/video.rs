@@ -1,4 +1,4 @@
-//! What `segment` and `locate` do with a video: a line of JSON for each frame, and the frames with their results drawn.
+//! What `segment`, `locate` and `track` do with a video: a line of JSON for each frame, and the frames with their results drawn.
 
 use std::fmt;
 use std::path::Path;
@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use lensing::model::Prepared;
 use lensing::report::About;
 use lensing::{AnyModel, Exif, Image, ImageError, Pipeline, ReadOptions};
-use lensing_media::video::{Frame, FrameOptions, Frames, Video, VideoFormat, VideoWriter};
+use lensing_media::video::{Frame, FrameOptions, Video, VideoFormat, VideoWriter};
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tempfile::NamedTempFile;
@@ -27,10 +27,10 @@ use crate::{print, tell};
 pub struct VideoOptions {
     /// Take at most this many frames of each second [default: every frame]
     #[arg(long, value_name = "RATE", value_parser = rate, allow_negative_numbers = true)]
-    fps: Option<f64>,
+    pub fps: Option<f64>,
     /// Take only this much, from the start
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
-    max_seconds: Option<f64>,
+    pub max_seconds: Option<f64>,
 }
 
 /// Also takes a fraction, as in `30000/1001` or `1/60`.
@@ -62,7 +62,7 @@ pub enum Footage {
 /// A video whose first frame could be read.
 pub struct Clip {
     pub first: Frame,
-    rest: Frames,
+    rest: Box<dyn Iterator<Item = Result<Frame>> + Send>,
     name: String,
     /// The frames a second of the annotated video.
     rate: f64,
@@ -107,16 +107,9 @@ impl VideoOptions {
                 .into_iter()
                 .chain(max_seconds)
                 .reduce(f64::min);
-            let name = path.display().to_string();
             let rate = fps.map_or(video.rate, |fps| fps.min(video.rate));
-            anyhow::Ok(Footage::Video(Box::new(Clip {
-                first,
-                rest,
-                name,
-                rate,
-                seconds,
-                overlay: None,
-            })))
+            let clip = Clip::new(path, first, rest.map(|frame| Ok(frame?)), rate, seconds);
+            anyhow::Ok(Footage::Video(Box::new(clip)))
         };
         open().with_context(|| format!("cannot read {}", path.display()))
     }
@@ -153,6 +146,30 @@ impl fmt::Display for CutShort {
 }
 
 impl Clip {
+    /// The frames of `path`, which are shown `rate` a second for so many `seconds`.
+    pub fn new(
+        path: &Path,
+        first: Frame,
+        rest: impl Iterator<Item = Result<Frame>> + Send + 'static,
+        rate: f64,
+        seconds: Option<f64>,
+    ) -> Self {
+        Self {
+            first,
+            rest: Box::new(rest),
+            name: path.display().to_string(),
+            rate,
+            seconds,
+            overlay: None,
+        }
+    }
+
+    /// All its frames, which can be had once.
+    pub fn frames(&mut self) -> impl Iterator<Item = Result<Frame>> + Send + use<> {
+        let rest = std::mem::replace(&mut self.rest, Box::new(std::iter::empty()));
+        [Ok(self.first.clone())].into_iter().chain(rest)
+    }
+
     /// Checks the files that the command was asked to write. None may be one of its `inputs`.
     pub fn plan_outputs(
         &mut self,
@@ -173,31 +190,12 @@ impl Clip {
 
     /// `run` has a thread of its own. `finish` is told whether to draw. `noun` is what the model finds.
     pub fn annotate<R: Send + 'static, J: Serialize>(
-        self,
+        mut self,
         noun: &str,
         mut model: AnyModel,
         mut run: impl FnMut(&mut AnyModel, &Image, &Prepared) -> lensing::Result<R> + Send + 'static,
         mut finish: impl FnMut(&Image, About, R, bool) -> Result<Annotated<J>>,
     ) -> Result<()> {
-        let Self {
-            first,
-            rest,
-            name,
-            rate,
-            seconds,
-            overlay,
-        } = self;
-        let interrupted = interruption()?;
-        let started = Instant::now();
-        let origin = first.seconds;
-        let is_interrupted = || interrupted.load(Ordering::Relaxed);
-        let size = format!("{}x{}", first.image.width(), first.image.height());
-        let mut overlay = overlay.map(|(output, format)| Overlay {
-            output,
-            format,
-            rate,
-            begun: None,
-        });
         let device = model.device().name();
         let preparer = model.preparer();
         let prepare = move |frame: Result<Frame>| {
@@ -211,21 +209,49 @@ impl Clip {
                 frame,
             ))
         };
-        let mut pipeline =
-            Pipeline::new([Ok(first)].into_iter().chain(rest.map(|frame| Ok(frame?))))
-                .stage([prepare])
-                .stage([run]);
+        let mut pipeline = Pipeline::new(self.frames()).stage([prepare]).stage([run]);
+        self.deliver(noun, &device, |is_interrupted, draw| {
+            let Some((result, about, frame)) = pipeline.next_unless(is_interrupted)?.transpose()?
+            else {
+                return Ok(None);
+            };
+            Ok(Some((finish(&frame.image, about, result, draw)?, frame)))
+        })
+    }
 
+    /// Prints and draws the frames that `next` gives. That is told how to notice Ctrl-C, and whether to draw.
+    pub fn deliver<J: Serialize>(
+        self,
+        noun: &str,
+        device: &str,
+        mut next: impl FnMut(&dyn Fn() -> bool, bool) -> Result<Option<(Annotated<J>, Frame)>>,
+    ) -> Result<()> {
+        let Self {
+            first,
+            name,
+            rate,
+            seconds,
+            overlay,
+            ..
+        } = self;
+        let interrupted = interruption()?;
+        let started = Instant::now();
+        let origin = first.seconds;
+        let is_interrupted = || interrupted.load(Ordering::Relaxed);
+        let size = format!("{}x{}", first.image.width(), first.image.height());
+        let mut overlay = overlay.map(|(output, format)| Overlay {
+            output,
+            format,
+            rate,
+            begun: None,
+        });
         let bar = bar(seconds);
         let mut frames = 0;
         let mut found = 0;
         let mut latest = origin;
         let mut warned = Vec::new();
         let mut annotate_all = || {
-            while let Some((result, about, frame)) =
-                pipeline.next_unless(is_interrupted)?.transpose()?
-            {
-                let annotated = finish(&frame.image, about, result, overlay.is_some())?;
+            while let Some((annotated, frame)) = next(&is_interrupted, overlay.is_some())? {
                 if let Some((overlay, picture)) = overlay.as_mut().zip(annotated.picture) {
                     overlay.add(picture, frame.seconds)?;
                 }

@@ -24,4 +24,5 @@ pub use classes::Classes;
 pub use found::ImageResults;
 pub use rules::{LabelRules, ObjectLabel};
 pub use runner::{ImageQuery, ModelId, ModelRunner, Remote, RunOptions};
+pub use text::read_text;
 pub use watcher::{Skipped, Watcher};

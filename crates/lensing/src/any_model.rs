@@ -133,7 +133,7 @@ impl AnyModel {
             (TaskKind::Embed, []) => self.embedder()?.embed(&prepared, keep)?[0]
                 .stages()
                 .to_vec(),
-            (TaskKind::Click, []) => {
+            (TaskKind::Click | TaskKind::Track, []) => {
                 let click =
                     Clicks::new().at([image.width(), image.height()].map(|side| side as f32 / 2.0));
                 self.click_segmenter()?
@@ -142,7 +142,7 @@ impl AnyModel {
                     .stages()
                     .to_vec()
             }
-            (TaskKind::Classify | TaskKind::Embed | TaskKind::Click, _) => {
+            (TaskKind::Classify | TaskKind::Embed | TaskKind::Click | TaskKind::Track, _) => {
                 return Err(Error::input(
                     "this model takes no prompt; leave out --prompt",
                 ));

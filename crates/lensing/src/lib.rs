@@ -14,7 +14,7 @@
 //! # Ok::<(), lensing::Error>(())
 //! ```
 //!
-//! [`Segmenter`], [`Detector`], [`Locator`], [`Classifier`] and [`Embedder`] each do one task. [`AnyModel`] holds any of
+//! [`Segmenter`], [`Tracker`], [`Detector`], [`Locator`], [`Classifier`] and [`Embedder`] each do one task. [`AnyModel`] holds any of
 //! their models, with the steps of a task apart, so that a [`Pipeline`] can overlap the host's work with the device's.
 //! A [`ModelPool`] shares the tiles of one image among several devices.
 //!
@@ -54,9 +54,10 @@ pub use lensing_model::{
 };
 pub use lensing_model_vit::{Pixels, Preprocessor, Resize};
 pub use lensing_runtime::shutdown::wait_for_cards;
+pub use lensing_track as track;
 pub use pipeline::Pipeline;
 pub use pool::{ModelPool, Tiler};
 pub use pretrained::Pretrained;
 pub use profile::{Activity, Profile, ProfiledOp, Profiler, Times};
 pub use registry::{default_model, stored_tensors};
-pub use tasks::{Classifier, Detector, Embedder, Locator, Sam3, Segmenter};
+pub use tasks::{Classifier, Detector, Embedder, Locator, Sam3, Segmenter, TrackedVideo, Tracker};

@@ -27,7 +27,7 @@ pub(crate) static CONVENTIONS: Conventions = Conventions {
 pub const fn default_model(task: TaskKind) -> &'static str {
     match task {
         TaskKind::Segment => sam3::REPOSITORY.id,
-        TaskKind::Click => "facebook/sam2.1-hiera-tiny",
+        TaskKind::Click | TaskKind::Track => "facebook/sam2.1-hiera-tiny",
         TaskKind::Detect => "google/owlvit-base-patch32",
         TaskKind::Locate => lensing_model_locate::DEFAULT_MODEL,
         TaskKind::Classify => "google/vit-base-patch16-224",

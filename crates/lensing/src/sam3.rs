@@ -18,7 +18,7 @@ pub const WEIGHTS_FILE: &str = "sam3.pt";
 pub const FAMILY: Family = Family {
     name: "SAM 3",
     model_types: &["sam3", "sam3_video"],
-    tasks: &[TaskKind::Segment, TaskKind::Click],
+    tasks: &[TaskKind::Segment, TaskKind::Click, TaskKind::Track],
     load,
     built_in: BUILT_IN,
 };

@@ -6,8 +6,8 @@ const STAGES: usize = 4;
 /// Pixels along a cell of the coarsest feature map that the head reads.
 const STRIDE: usize = 16;
 const MAX_IMAGE_SIZE: usize = 4096;
-const MAX_WIDTH: usize = 8192;
-const MAX_LAYERS: usize = 256;
+pub(crate) const MAX_WIDTH: usize = 8192;
+pub(crate) const MAX_LAYERS: usize = 256;
 
 /// The sizes of a SAM 2.
 #[derive(Clone, Debug)]
@@ -62,7 +62,7 @@ pub(crate) struct Stability {
     pub share: f32,
 }
 
-fn size_up_to(json: &Json, name: &str, default: usize, max: usize) -> Result<usize> {
+pub(crate) fn size_up_to(json: &Json, name: &str, default: usize, max: usize) -> Result<usize> {
     let size = json.size_or(name, default)?;
     if size > max {
         Err(json.refuse(name, format!("it must be at most {max}")))
@@ -88,7 +88,7 @@ fn sizes<const N: usize>(
     })
 }
 
-fn require(json: &Json, name: &str, holds: bool, rule: &str) -> Result<()> {
+pub(crate) fn require(json: &Json, name: &str, holds: bool, rule: &str) -> Result<()> {
     if holds {
         Ok(())
     } else {

@@ -6,8 +6,9 @@ use std::num::NonZeroUsize;
 
 use lensing_graph::{Config as Json, Graph, Grid, Input, Stages, Weights};
 use lensing_media::Image;
+use lensing_model::track::{EncodedFrame, Enlargement, Rules, Track};
 use lensing_model::{
-    Clicks, Decoded, Family, Listener, Model, Network, Prepared, Preparer, Result, Role,
+    Clicks, Decoded, Error, Family, Listener, Model, Network, Prepared, Preparer, Result, Role,
     SegmentByClick, Session, Source, TaskKind, Workload, timed,
 };
 use lensing_weights::Checkpoint;
@@ -15,20 +16,20 @@ use lru::LruCache;
 
 use crate::config::Config;
 use crate::pixels::{Levels, patches_shape};
-use crate::{Batch, Features, Head, Replay, hiera, neck};
+use crate::{Batch, Features, Frame, Head, Replay, TrackPass, Tracker, hiera, neck};
 
 /// Every size of SAM 2 and SAM 2.1.
 pub const FAMILY: Family = Family {
     name: "SAM 2",
     model_types: &Config::MODEL_TYPES,
-    tasks: &[TaskKind::Click],
+    tasks: &[TaskKind::Click, TaskKind::Track],
     load: |source| Ok(Box::new(Sam2::load(source)?)),
     built_in: &[],
 };
 
 const USUAL_PASSES: [Pass; 2] = [Pass::Image, Pass::Masks(Batch::CLICK)];
-/// Enough for the encoder and for each size of batch.
-const CACHED_CAPTURES: usize = 8;
+/// Enough for the encoder, and for each size of batch of the head and of the tracker.
+const CACHED_CAPTURES: usize = 24;
 /// So that several users of a server can each click on their own.
 const CACHED_IMAGES: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
@@ -36,6 +37,7 @@ const CACHED_IMAGES: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 enum Pass {
     Image,
     Masks(Batch),
+    Track(TrackPass),
 }
 
 impl fmt::Display for Pass {
@@ -43,6 +45,7 @@ impl fmt::Display for Pass {
         match self {
             Self::Image => f.write_str("image encoder"),
             Self::Masks(batch) => batch.fmt(f),
+            Self::Track(pass) => pass.fmt(f),
         }
     }
 }
@@ -51,6 +54,8 @@ struct Graphs {
     config: Config,
     weights: Weights,
     head: Head,
+    /// Loaded when it is first asked for.
+    tracker: Option<(Tracker, Rules)>,
 }
 
 impl Graphs {
@@ -59,7 +64,14 @@ impl Graphs {
             config: config.clone(),
             weights: weights.clone(),
             head: Head::new(config.head.clone(), weights.clone(), 0),
+            tracker: None,
         }
+    }
+
+    fn tracker(&self) -> &(Tracker, Rules) {
+        self.tracker
+            .as_ref()
+            .expect("a tracker is loaded before it is handed out")
     }
 }
 
@@ -67,8 +79,10 @@ impl Network for Graphs {
     type Pass = Pass;
 
     fn graph(&self, pass: Pass) -> lensing_graph::Result<Graph> {
-        if let Pass::Masks(batch) = pass {
-            return self.head.graph(batch);
+        match pass {
+            Pass::Masks(batch) => return self.head.graph(batch),
+            Pass::Track(pass) => return self.tracker().0.graph(pass),
+            Pass::Image => {}
         }
         let mut g = Graph::new();
         let w = self.weights.at("vision_encoder");
@@ -175,6 +189,51 @@ impl SegmentByClick for Sam2 {
     }
 }
 
+impl Track for Sam2 {
+    fn rules(&self) -> &Rules {
+        &self.session.network.tracker().1
+    }
+
+    fn encode<'a>(
+        &'a mut self,
+        image: &'a Prepared,
+        stages: Stages,
+    ) -> Result<Box<dyn EncodedFrame + 'a>> {
+        let resized: &Image = image.input()?;
+        let mut timing = image.timing();
+        let patches = timed(&mut timing.preprocess, || self.levels.patches(resized));
+        let mut kept = Vec::new();
+        if stages == Stages::Keep {
+            kept.push(("pixels".into(), self.levels.pixels(resized)));
+        }
+        let inputs = [Input::Values(&patches)];
+        kept.extend(
+            self.session
+                .run(Pass::Image, stages, &inputs, &mut timing.image)?,
+        );
+        Ok(Box::new(Frame {
+            tracker: self.session.network.tracker().0.clone(),
+            image,
+            replay: |pass, stages, inputs: &[Input], spent: &mut _| {
+                self.session.run(Pass::Track(pass), stages, inputs, spent)
+            },
+            timing,
+            stages: kept,
+        }))
+    }
+
+    fn frame_workloads(&self, objects: usize) -> Result<Vec<(Workload, usize)>> {
+        let (tracker, _) = self.session.network.tracker();
+        let passes = tracker
+            .passes(objects, 1, Enlargement::ThroughInput)
+            .into_iter();
+        let passes = passes.map(|(pass, runs)| (Pass::Track(pass), runs));
+        Ok(self
+            .session
+            .frame_workloads([(Pass::Image, 1)].into_iter().chain(passes))?)
+    }
+}
+
 impl Model for Sam2 {
     fn workloads(&self) -> Result<Vec<Workload>> {
         let roles = [Role::Image, Role::Prompt];
@@ -210,6 +269,21 @@ impl Model for Sam2 {
     }
 
     fn click_segmenter(&mut self) -> Result<&mut dyn SegmentByClick> {
+        Ok(self)
+    }
+
+    fn tracker(&mut self) -> Result<&mut dyn Track> {
+        let network = &mut self.session.network;
+        if !network.weights.has("memory_attention") {
+            return Err(Error::input(
+                "this SAM 2 cannot track, since its checkpoint lacks memory_attention; choose one of the type sam2_video",
+            ));
+        }
+        if network.tracker.is_none() {
+            let tracker = Tracker::load(&self.settings[0], &network.head)?;
+            let rules = tracker.rules();
+            network.tracker = Some((tracker, rules));
+        }
         Ok(self)
     }
 }

@@ -175,6 +175,10 @@ const SAM_3_1_TRACKER: [&str; 3] = [
     "backbone.vision_backbone.propagation_convs.",
 ];
 
+fn is_of_sam_3_1(name: &str) -> bool {
+    SAM_3_1_TRACKER.iter().any(|start| name.starts_with(start))
+}
+
 const STACK: &[Pair] = &[
     ["layers.0.", "layer1."],
     ["layers.1.", "layer2."],
@@ -211,6 +215,8 @@ pub struct Tensors {
     /// What a fingerprint covers. Journals store those, so this set must stay as it is.
     pub detector: Checkpoint,
     pub layout: Layout,
+    /// Whether SAM 3.1's tracker was left out.
+    pub is_sam_3_1: bool,
 }
 
 impl Tensors {
@@ -244,6 +250,7 @@ impl Tensors {
             .map(beside_detector)
             .collect::<Checkpoint>()
             .below(prefix);
+        let is_sam_3_1 = all.names().any(is_of_sam_3_1);
         let within = checkpoint
             .below(prefix)
             .into_iter()
@@ -253,6 +260,7 @@ impl Tensors {
                 all,
                 detector: within.collect(),
                 layout,
+                is_sam_3_1,
             },
             Layout::Upstream => {
                 let detector =
@@ -261,6 +269,7 @@ impl Tensors {
                     all: from_upstream(all),
                     detector: detector.flatten().collect(),
                     layout,
+                    is_sam_3_1,
                 }
             }
         })
@@ -304,7 +313,7 @@ fn from_upstream(upstream: Checkpoint) -> Checkpoint {
     for (name, tensor) in upstream {
         // That is where Meta's image model keeps the tracker, if it was built for clicks.
         let name = name.replacen("inst_interactive_predictor.model.", "tracker.", 1);
-        if SAM_3_1_TRACKER.iter().any(|start| name.starts_with(start)) {
+        if is_of_sam_3_1(&name) {
             continue;
         }
         let other = || {
@@ -473,9 +482,8 @@ mod tests {
             "detector.backbone.vision_backbone.interactive_convs.0.conv_1x1.weight",
             "detector.backbone.vision_backbone.propagation_convs.0.conv_1x1.weight",
         ];
-        assert_eq!(
-            tracker_names(&Tensors::find(&checkpoint(names.map(String::from))).unwrap()),
-            [""; 0]
-        );
+        let tensors = Tensors::find(&checkpoint(names.map(String::from))).unwrap();
+        assert_eq!(tracker_names(&tensors), [""; 0]);
+        assert!(tensors.is_sam_3_1);
     }
 }

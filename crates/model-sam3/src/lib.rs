@@ -1,4 +1,4 @@
-//! SAM 3's image model, with its pre- and post-processing. It follows Meta's `sam3` 0.1.4 wherever ports differ.
+//! SAM 3's detector and tracker, with its pre- and post-processing. It follows Meta's `sam3` 0.1.4 wherever ports differ.
 //!
 //! Only what `lensing` exports from here is a stable interface.
 
@@ -14,6 +14,7 @@ mod prepared;
 mod segmenter;
 mod synthetic;
 mod tokenizer;
+mod tracker;
 
 pub use config::Config;
 pub use error::{Error, Result};

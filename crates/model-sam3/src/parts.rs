@@ -14,6 +14,9 @@ use crate::{Config, Error, Result, Tokenizer, synthetic};
 const MINI_CONFIG: &str = include_str!("../mini/config.json");
 const MINI_TOKENIZER: &str = include_str!("../mini/tokenizer.json");
 static MINI_WEIGHTS: &[u8] = include_bytes!("../mini/model.safetensors");
+// The tracker has files of its own, since journals know `mini` by a fingerprint of the others.
+const MINI_TRACKER_CONFIG: &str = include_str!("../mini-tracker/config.json");
+static MINI_TRACKER_WEIGHTS: &[u8] = include_bytes!("../mini-tracker/tracker.safetensors");
 
 /// What Meta's checkpoints hold and no answer depends on.
 const SPARE: [&str; 12] = [
@@ -52,16 +55,16 @@ pub(crate) struct Contents {
     with_tracker: Checkpoint,
     /// The config's and the tokenizer's files. One that is absent is empty.
     texts: [String; 2],
+    /// The tracker's config, where that is apart from the detector's.
+    tracker_config: Option<&'static str>,
+    pub is_sam_3_1: bool,
 }
 
 impl Contents {
     /// The whole `config.json`, of which [`Config`] holds the detector's part. It is empty if there is none.
     pub fn json(&self) -> lensing_graph::Result<lensing_graph::Config> {
-        lensing_graph::Config::parse(if self.texts[0].is_empty() {
-            "{}"
-        } else {
-            &self.texts[0]
-        })
+        let text = self.tracker_config.unwrap_or(&self.texts[0]);
+        lensing_graph::Config::parse(if text.is_empty() { "{}" } else { text })
     }
 
     /// A hash of every value and text, in hexadecimal.
@@ -79,17 +82,22 @@ impl Parts {
     /// The small SAM 3 that was trained on drawn street scenes.
     pub fn mini() -> Result<Self> {
         let config = Config::parse(MINI_CONFIG).map_err(Error::Model)?;
-        Self::new(
+        let mut mini = Self::new(
             config,
             mini_tokenizer()?,
             Self::mini_checkpoint()?,
             [MINI_CONFIG, MINI_TOKENIZER].map(String::from),
-        )
+        )?;
+        mini.contents.tracker_config = Some(MINI_TRACKER_CONFIG);
+        Ok(mini)
     }
 
     /// The tensors of [`Parts::mini`].
     pub fn mini_checkpoint() -> Result<Checkpoint> {
-        Ok(Checkpoint::from_static(MINI_WEIGHTS)?)
+        let detector = Checkpoint::from_static(MINI_WEIGHTS)?.into_iter();
+        Ok(detector
+            .chain(Checkpoint::from_static(MINI_TRACKER_WEIGHTS)?)
+            .collect())
     }
 
     /// The full-size network with generated weights, and mini's tokenizer.
@@ -99,6 +107,8 @@ impl Parts {
             checkpoint: Checkpoint::default(),
             with_tracker: Checkpoint::default(),
             texts: ["", MINI_TOKENIZER].map(String::from),
+            tracker_config: None,
+            is_sam_3_1: false,
         };
         Ok(Self {
             config: Config::default(),
@@ -137,6 +147,7 @@ impl Parts {
             all,
             detector,
             layout,
+            is_sam_3_1,
         } = Tensors::find(&checkpoint)?;
         let weights = Weights::new(all.clone());
         check_tensors(&config, &weights, layout)?;
@@ -149,6 +160,8 @@ impl Parts {
                 checkpoint: detector,
                 with_tracker: all,
                 texts,
+                tracker_config: None,
+                is_sam_3_1,
             },
         })
     }

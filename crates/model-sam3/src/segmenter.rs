@@ -4,8 +4,9 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lensing_graph::{Backend, Grid, Input, Matrix, Stages, Weights};
+use lensing_graph::{Backend, Grid, Input, Matrix, Outputs, Stages, Weights};
 use lensing_media::Image;
+use lensing_model::track::Track;
 use lensing_model::{
     BuiltIn, Clicks, Decoded, Error, Instance, Listener, Model, NamedStages, Pending, Prepared,
     Preparer, Prompt, Receiver, Result, Role, SegmentByClick, SegmentByPhrase, Segmentation,
@@ -21,13 +22,13 @@ use crate::layout::Layout;
 use crate::network::{ClickBranch, Graphs, Pass};
 use crate::parts::Contents;
 use crate::prepared::{self, ImageInput};
-use crate::{Config, Parts, Tokenizer, tokenizer};
+use crate::{Config, Parts, Tokenizer, tokenizer, tracker};
 
 /// How many masks one run of a mask capture gives. Only those cross the bus, so few instances get a small one.
 const MASK_CAPACITIES: [usize; 3] = [4, 16, 64];
 const CACHED_PHRASES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
-/// Enough for the text, image, mask and click captures, and for several numbers of example boxes.
-const CACHED_CAPTURES: usize = 16;
+/// Enough for the text, image, mask, click and tracking captures, and for several numbers of example boxes.
+const CACHED_CAPTURES: usize = 32;
 
 /// The small SAM 3 that knows drawn street scenes, and the full-size network with generated weights.
 pub const BUILT_IN: &[BuiltIn] = &[
@@ -45,7 +46,7 @@ pub const BUILT_IN: &[BuiltIn] = &[
 
 /// A SAM 3 on a backend.
 pub struct Sam3 {
-    session: Session<Graphs>,
+    pub(crate) session: Session<Graphs>,
     tokenizer: Tokenizer,
     /// Text features by token ids.
     phrases: LruCache<Vec<u32>, Matrix>,
@@ -57,6 +58,26 @@ pub struct Sam3 {
     click_refusal: Option<String>,
     preparer: Preparer,
     contents: Contents,
+}
+
+/// What the detector makes of one prompt.
+pub(crate) struct Queries {
+    /// One for each query.
+    pub scores: Vec<f32>,
+    presence: f32,
+    /// Its other results.
+    outputs: Outputs,
+    phrase_was_cut: bool,
+    stages: NamedStages,
+}
+
+/// The mask capture that a run for so many `masks` takes.
+pub(crate) fn mask_capacity(masks: usize) -> usize {
+    let [.., max_capacity] = MASK_CAPACITIES;
+    let fitting = MASK_CAPACITIES
+        .into_iter()
+        .find(|&capacity| capacity >= masks);
+    fitting.unwrap_or(max_capacity)
 }
 
 impl Sam3 {
@@ -97,19 +118,20 @@ impl Sam3 {
         self.session.network.config()
     }
 
-    fn answer(
+    /// Runs the detector.
+    pub(crate) fn query(
         &mut self,
         image: &Prepared,
         prompt: &Prompt,
         stages: Stages,
-    ) -> Result<Pending<Segmentation>> {
+        timing: &mut Timing,
+    ) -> Result<Queries> {
         prompt.check(image.width(), image.height())?;
         if tokenizer::clean(&prompt.phrase).is_empty() {
             let problem = "a phrase is empty once its HTML entities are read; name what to find";
             return Err(Error::input(problem).in_field("prompts"));
         }
-        let mut timing = image.timing();
-        let mut kept = self.encode_image(image.input()?, stages, &mut timing)?;
+        let mut kept = self.encode_image(image.input()?, stages, timing)?;
         let (tokens, inputs) = timed(&mut timing.preprocess, || {
             let tokens = self
                 .tokenizer
@@ -136,13 +158,36 @@ impl Sam3 {
         }
 
         let logits = outputs.take("class_logits")?;
-        let boxes = outputs.take("boxes_cxcywh")?;
         let presence = sigmoid(outputs.take("presence_logit")?.values()[0]);
         let scores: Vec<f32> = logits
             .values()
             .iter()
             .map(|&logit| sigmoid(logit) * presence)
             .collect();
+        Ok(Queries {
+            scores,
+            presence,
+            outputs,
+            phrase_was_cut: tokens.cut,
+            stages: kept,
+        })
+    }
+
+    fn answer(
+        &mut self,
+        image: &Prepared,
+        prompt: &Prompt,
+        stages: Stages,
+    ) -> Result<Pending<Segmentation>> {
+        let mut timing = image.timing();
+        let Queries {
+            scores,
+            presence,
+            mut outputs,
+            phrase_was_cut,
+            stages: kept,
+        } = self.query(image, prompt, stages, &mut timing)?;
+        let boxes = outputs.take("boxes_cxcywh")?;
         let threshold = prompt.threshold.unwrap_or(self.default_threshold());
         let is_saturated = saturates(scores.iter().copied(), scores.len());
         let mut chosen = ranked(&scores, threshold);
@@ -165,13 +210,13 @@ impl Sam3 {
                 instances(&chosen, &logits, columns, size)
             });
             Segmentation::new(&phrase, presence, instances, timing, kept)
-                .with_cuts(tokens.cut, omitted)
+                .with_cuts(phrase_was_cut, omitted)
         })
         .with_saturation(is_saturated))
     }
 
     /// Brings the features of `image` into the network's states, and returns the stages that are kept.
-    fn encode_image(
+    pub(crate) fn encode_image(
         &mut self,
         image: &ImageInput,
         stages: Stages,
@@ -198,6 +243,23 @@ impl Sam3 {
         Ok(kept)
     }
 
+    /// Runs the tracker's neck on the image that was encoded last, and returns the stages that are kept.
+    pub(crate) fn encode_for_clicks(
+        &mut self,
+        stages: Stages,
+        timing: &mut Timing,
+    ) -> Result<NamedStages> {
+        if self.is_ready_for_clicks && stages == Stages::Skip {
+            return Ok(Vec::new());
+        }
+        self.is_ready_for_clicks = false;
+        let outputs = self
+            .session
+            .run(Pass::ClickNeck, stages, &[], &mut timing.image)?;
+        self.is_ready_for_clicks = true;
+        Ok(outputs.into_iter().collect())
+    }
+
     /// The logits of the masks of `queries` from the last prompt, a batch at a time. Instances are made of these,
     /// and not of the stage of that name, which does not pass through the states.
     pub fn mask_logits(
@@ -207,10 +269,7 @@ impl Sam3 {
     ) -> lensing_graph::Result<Vec<Matrix>> {
         let [.., max_capacity] = MASK_CAPACITIES;
         let run = |batch: &[u32]| {
-            let capacity = MASK_CAPACITIES
-                .into_iter()
-                .find(|&capacity| capacity >= batch.len())
-                .unwrap_or(max_capacity);
+            let capacity = mask_capacity(batch.len());
             let mut rows = batch.to_vec();
             rows.resize(capacity, 0);
             let pass = Pass::Masks { capacity };
@@ -283,6 +342,17 @@ impl Model for Sam3 {
             None => Ok(self),
         }
     }
+
+    fn tracker(&mut self) -> Result<&mut dyn Track> {
+        self.click_segmenter()?;
+        let network = &mut self.session.network;
+        if network.tracker.is_none() {
+            let loaded = tracker::load(&self.contents.json()?, &network.click_branch().head);
+            let refusal = |error| Error::model(format!("this SAM 3 cannot track: {error}"));
+            network.tracker = Some(loaded.map_err(refusal)?);
+        }
+        Ok(self)
+    }
 }
 
 impl SegmentByClick for Sam3 {
@@ -291,13 +361,7 @@ impl SegmentByClick for Sam3 {
         let mut kept = self.encode_image(image.input()?, stages, &mut timing)?;
         // The neck for clicks has levels of its own under these names.
         kept.retain(|(name, _)| !name.starts_with("fpn."));
-        if !self.is_ready_for_clicks {
-            kept.extend(
-                self.session
-                    .run(Pass::ClickNeck, stages, &[], &mut timing.image)?,
-            );
-            self.is_ready_for_clicks = true;
-        }
+        kept.extend(self.encode_for_clicks(stages, &mut timing)?);
         let head = self.session.network.click_branch().head.clone();
         let replay: Replay = &mut |batch, stages, inputs, spent| {
             self.session.run(Pass::Clicks(batch), stages, inputs, spent)
@@ -315,10 +379,15 @@ fn click_branch(
     weights: &Weights,
     layout: Layout,
 ) -> Result<ClickBranch, String> {
+    if contents.is_sam_3_1 {
+        return Err("this is SAM 3.1, whose tracker is another network that lensing does not have, so it can neither \
+                    track nor take clicks; give it a phrase and an image, or choose SAM 3"
+            .into());
+    }
     if !weights.has("tracker_model") {
         return Err(
-            "this SAM 3 has no click head, since its checkpoint lacks SAM 3's tracker_model; give it a phrase, \
-                    or choose a model that takes clicks"
+            "this SAM 3 has no click head and no tracker, since its checkpoint lacks SAM 3's tracker_model; segment \
+                    by phrase, or choose a model that has one"
                 .into(),
         );
     }

@@ -14,10 +14,28 @@ const TABLES: [&str; 7] = [
     "cls_embed",
 ];
 
+/// How the names of the tracker's tables end. They are left unscaled.
+const TRACKER_TABLES: [&str; 7] = [
+    "_token.weight",
+    "_tokens.weight",
+    "_embed.weight",
+    "_embedding",
+    "_encoding",
+    "_pointer",
+    "_parameter",
+];
+
 /// Values scaled so that attention is selective, and tokens and queries stay distinct through every layer.
 pub fn tensor(name: &str, dims: &[usize]) -> Vec<f32> {
+    // The Hub stores these frequencies twice.
+    let name = &name.replace("shared_image_embedding", "prompt_encoder.shared_embedding");
     let ends_in = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
-    let (scale, offset) = if name.ends_with(".bias") {
+    let (scale, offset) = if name.starts_with("tracker_model.") && ends_in(&TRACKER_TABLES) {
+        (1.0, 0.0)
+    } else if ends_in(&["pred_obj_score_head.proj_out.bias"]) {
+        // This keeps a tracked object present.
+        (0.0625, 2.0)
+    } else if name.ends_with(".bias") {
         (0.0625, 0.0)
     } else if dims.len() == 1 {
         (0.25, 1.0)

@@ -14,6 +14,7 @@ mod error;
 mod family;
 mod masks;
 mod model;
+mod regions;
 mod scores;
 mod session;
 mod steps;
@@ -25,6 +26,7 @@ pub use family::{BuiltIn, Family, Source, fingerprint};
 pub use lensing_weights::ModelFiles;
 pub use masks::WithMasks;
 pub use model::{Listener, Model, OwnedInput, Role, TaskKind, Workload};
+pub use regions::replace_small_regions;
 pub use scores::{box_in_pixels, saturates, sigmoid};
 pub use session::{Network, Session};
 pub use steps::{Backlog, Pending, Prepared, Preparer, Timing, timed};
@@ -35,6 +37,7 @@ pub use tasks::embed::{Embed, Embedding};
 pub use tasks::locate;
 pub use tasks::prompt::{Example, Exemplar, Phrases, Prompt};
 pub use tasks::segment::{Instance, Receiver, SegmentByPhrase, Segmentation, overlay};
+pub use tasks::track;
 
 /// A network's intermediate tensors, by name.
 pub type NamedStages = Vec<(String, lensing_graph::Matrix)>;

@@ -3,6 +3,7 @@
 use lensing_graph::{Graph, Grid, Input};
 
 use crate::locate::Locate;
+use crate::track::Track;
 use crate::{Classify, Detect, Embed, Error, Preparer, Result, SegmentByClick, SegmentByPhrase};
 
 /// A callback that is told now and then which step is under way, in words for people, and what share of it is done.
@@ -58,6 +59,11 @@ pub trait Model: Send {
         Err(TaskKind::Click.refusal())
     }
 
+    /// The model as one that does [`TaskKind::Track`], or the reason why it cannot.
+    fn tracker(&mut self) -> Result<&mut dyn Track> {
+        Err(TaskKind::Track.refusal())
+    }
+
     /// The model as one that does [`TaskKind::Detect`], or the reason why it cannot.
     fn detector(&mut self) -> Result<&mut dyn Detect> {
         Err(TaskKind::Detect.refusal())
@@ -94,17 +100,20 @@ pub enum TaskKind {
     Segment,
     /// The mask of one object, from clicks and a box.
     Click,
+    /// The masks of objects through a video.
+    Track,
 }
 
 impl TaskKind {
     /// Every task. A model's main task is the first of these that it offers.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Detect,
         Self::Locate,
         Self::Classify,
         Self::Embed,
         Self::Segment,
         Self::Click,
+        Self::Track,
     ];
 
     /// Fails with the reason why `model` does not offer it.
@@ -116,6 +125,7 @@ impl TaskKind {
             Self::Embed => model.embedder().map(drop),
             Self::Segment => model.phrase_segmenter().map(drop),
             Self::Click => model.click_segmenter().map(drop),
+            Self::Track => model.tracker().map(drop),
         }
     }
 
@@ -133,6 +143,7 @@ impl TaskKind {
             Self::Embed => "embed",
             Self::Segment => "segment by phrase",
             Self::Click => "segment by click",
+            Self::Track => "track",
         }
     }
 

@@ -60,6 +60,20 @@ impl<N: Network> Session<N> {
         passes.into_iter().map(workload).collect()
     }
 
+    /// For [`Track::frame_workloads`](crate::track::Track::frame_workloads): `passes` come with how often each runs.
+    pub fn frame_workloads(
+        &self,
+        passes: impl IntoIterator<Item = (N::Pass, usize)>,
+    ) -> Result<Vec<(Workload, usize)>> {
+        let workload = |(pass, runs)| {
+            Ok((
+                Workload::new(pass, Role::Image, self.network.graph(pass)?),
+                runs,
+            ))
+        };
+        passes.into_iter().map(workload).collect()
+    }
+
     /// Captures each of `passes` now.
     pub fn warm_up(&mut self, passes: impl IntoIterator<Item = N::Pass>) -> Result<()> {
         for pass in passes {

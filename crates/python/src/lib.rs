@@ -9,6 +9,7 @@ mod image;
 mod model;
 mod onnx;
 mod results;
+mod track;
 
 use pyo3::prelude::*;
 
@@ -46,6 +47,7 @@ mod _native {
         image::{Image, ReadOptions},
         model::Model,
         onnx::Onnx,
+        track::Video,
     };
 
     #[pymodule_export]

@@ -236,7 +236,7 @@ impl Model {
 
 impl Model {
     /// Prepares `images` and does `work`, both without the GIL. `work` can ask whether it is still wanted.
-    fn run<T: Send + 'static>(
+    pub fn run<T: Send + 'static>(
         &self,
         py: Python<'_>,
         images: &[Bound<'_, Image>],

@@ -13,6 +13,8 @@ const SUBJECTS = {
   exemplars: "An example box cannot be used",
   points: "A click cannot be used",
   box_xyxy: "The box cannot be used",
+  objects: "An object cannot be followed",
+  session: "The server's session cannot be used",
 };
 
 const sentence = (text) => text.replace(/^./, (first) => first.toUpperCase()).replace(/\.?$/, ".");

@@ -16,15 +16,27 @@ const sheets = new Map();
 let now = 0;
 /** The last frame that was sent, since the server knows an image again only by its bytes. */
 let sent = null;
+/** What a run that follows objects has for that frame: its `ids`, the `followed` objects, and those `inView`. */
+let tracks = { ids: [], followed: [], inView: [] };
+/** Whether a number means one object on every frame. */
+let numbersLast = false;
 let onChange = null;
 let goTo = null;
 
 const sheetAt = (seconds) => sheets.get(seconds) ?? { objects: [], chosen: null };
-const chosenObject = () => sheetAt(now).objects.find(({ number }) => number === sheetAt(now).chosen);
+const byNumber = (one, other) => one.number - other.number;
+const chosenObject = () => listed().find(({ number }) => number === sheetAt(now).chosen);
+const lacksMask = ({ answer, corrects }) => !answer && !corrects;
 const nameOf = ({ number }) => `object ${number}`;
 
 export const at = (seconds) => sheetAt(seconds).objects;
 export const times = () => [...sheets.keys()].filter((seconds) => at(seconds).length);
+
+/** This frame's objects, and those that were followed here from an earlier one, which a click `corrects`. */
+function listed() {
+  const arrived = tracks.ids.filter((id) => at(now).every(({ number }) => number !== id));
+  return [...at(now), ...arrived.map((number) => ({ ...EMPTY, number, corrects: true }))].sort(byNumber);
+}
 
 /** `showFrameAt` lets the user see what is undone in another frame. */
 export function listen(changed, showFrameAt) {
@@ -32,7 +44,8 @@ export function listen(changed, showFrameAt) {
   goTo = showFrameAt;
 }
 
-export function reset() {
+export function reset(canBeFollowed) {
+  numbersLast = canBeFollowed;
   sheets.clear();
   sent = null;
 }
@@ -53,16 +66,18 @@ function change(objects, chosen) {
 }
 
 function start(marks) {
-  const number = (at(now).at(-1)?.number ?? 0) + 1;
+  const others = numbersLast ? [...listed(), ...times().flatMap(at)] : at(now);
+  const number = Math.max(0, ...others.map((other) => other.number)) + 1;
   return change([...at(now), { ...EMPTY, ...marks, number }], number);
 }
 
 export function addPoint(xy, positive) {
   const object = chosenObject();
+  if (!object && !positive && tracks.ids.length) throw new Error("Pick the object to correct under “Clicked objects”.");
   if (!object && !positive) throw new Error("Click on an object first. Then you can leave parts of it out.");
   if (!object) return start({ points: [{ xy, positive }] });
   const grown = { ...object, points: [...object.points, { xy, positive }], answer: null };
-  return change(at(now).with(at(now).indexOf(object), grown), object.number);
+  return change([...at(now).filter((other) => other !== object), grown].sort(byNumber), object.number);
 }
 
 export function addBox(box, positive) {
@@ -78,7 +93,7 @@ async function segment() {
   const missing = () =>
     times()
       .flatMap((seconds) => at(seconds).map((object) => ({ seconds, object })))
-      .findLast(({ object }) => !object.answer);
+      .findLast(({ object }) => lacksMask(object));
   if (isUnderWay("clicks") || !missing()) return onChange();
   try {
     await during("clicks", "Segmenting the object…", async (signal) => {
@@ -96,10 +111,10 @@ async function segment() {
   }
 }
 
-/** The answers of a frame's objects, each with one result under the object's name. */
-export function answersAt(seconds) {
+/** The answers of a frame's objects, each with one result under the object's name, but for the `followed`. */
+export function answersAt(seconds, followed = []) {
   return at(seconds)
-    .filter(({ answer }) => answer)
+    .filter((object) => object.answer && !followed.includes(object))
     .map((object) => {
       const { found } = object.answer;
       return {
@@ -109,19 +124,16 @@ export function answersAt(seconds) {
     });
 }
 
-/** Draws and lists the objects of the frame at `seconds`. */
-export function show(seconds) {
+/** Draws and lists the objects of a frame. */
+export function show({ seconds, ids = [], followed = [], found }) {
   now = seconds;
+  tracks = { ids, followed, inView: found?.objects ?? [] };
   const focused = $("objects").contains(document.activeElement) && document.activeElement.ariaLabel;
-  $("objects").replaceChildren(...at(now).map(row));
+  $("objects").replaceChildren(...listed().map(row));
   [...$("objects").querySelectorAll("input")]
     .find(({ ariaLabel }) => ariaLabel === focused)
     ?.focus({ preventScroll: true });
-  $("retry").hidden =
-    isUnderWay("clicks") ||
-    times()
-      .flatMap(at)
-      .every(({ answer }) => answer);
+  $("retry").hidden = isUnderWay("clicks") || !times().flatMap(at).some(lacksMask);
   showChosen();
 }
 
@@ -135,27 +147,34 @@ function choose(chosen) {
   onChange();
 }
 
-function stateOf(answer) {
-  if (!answer) return "no mask yet";
-  const [instance] = answer.found.results[0].instances;
-  return instance?.mask_area ? instance.score.toFixed(2) : "empty";
+/** The `instance` that is drawn for an object, if any, and its `state` in words. */
+function outcomeOf(object) {
+  const { number, points, answer, corrects } = object;
+  const isFollowed = tracks.followed.includes(object);
+  const isTracked = isFollowed || corrects;
+  const instance = isTracked ? tracks.inView.find(({ id }) => id === number) : answer?.found.results[0].instances[0];
+  if (corrects && points.length && !isFollowed) return { instance, state: "follow again to correct it" };
+  if (instance?.mask_area) return { instance, state: instance.score.toFixed(2) };
+  if (isTracked) return { state: "not in view" };
+  return { state: answer ? "empty" : "no mask yet" };
 }
 
 function row(object) {
-  const { number, points, box, answer } = object;
+  const { number, points, box } = object;
   const item = stamp("object-row");
   // Phrases take the colours from the front.
   const colour = colourAt(-number);
-  const instance = answer?.found.results[0].instances[0];
+  const { instance, state } = outcomeOf(object);
   const marks = [box && "a box", points.length && count(points.length, "click")].filter(Boolean).join(" and ");
   item.style.setProperty("--colour", colour);
   item.querySelector("b").textContent = nameOf(object);
-  item.querySelector(".quiet").textContent = `${marks} · ${stateOf(answer)}`;
+  item.querySelector(".quiet").textContent = `${marks || "followed"} · ${state}`;
   Object.assign(item.querySelector("input"), {
-    checked: object === chosenObject(),
+    checked: number === chosenObject()?.number,
     ariaLabel: `Add clicks to ${nameOf(object)}`,
     onchange: () => choose(number),
   });
+  item.querySelector("button").hidden = !marks;
   item.querySelector("button").onclick = reporting(() =>
     change(
       at(now).filter((other) => other !== object),

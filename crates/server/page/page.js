@@ -4,6 +4,7 @@ import { during, isUnderWay, reporting, stop, stopAll, tell } from "./activity.j
 import { saveJson, saveLines, saveMasks } from "./downloads.js";
 import { $ } from "./elements.js";
 import * as examples from "./examples.js";
+import * as following from "./following.js";
 import * as gestures from "./gestures.js";
 import * as instances from "./instances.js";
 import * as locating from "./locating.js";
@@ -27,7 +28,8 @@ async function open(chosen) {
   tasks.adviseOnTiles(read);
   runs.reset(read.duration);
   examples.reset();
-  objects.reset();
+  $("following").hidden = !source.isVideo() || !tasks.follows();
+  objects.reset(!$("following").hidden);
   undo.forget();
   locating.forgetColours();
   results.show({ seconds: read.seconds ?? 0 });
@@ -114,6 +116,7 @@ $("login").onsubmit = reporting((event) => {
   setToken($("token").value);
   return tasks.describeServer();
 });
+$("follow").onclick = reporting(() => runs.start(following.question()));
 $("choose").onclick = () => $("file").click();
 $("file").onchange = reporting(() => {
   const [chosen] = $("file").files;

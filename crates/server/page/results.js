@@ -26,13 +26,13 @@ export function show(frame = shown) {
   picture.clearResults();
   instances.show(frame.found);
   locating.show(frame.found);
-  objects.show(frame.seconds);
+  objects.show(frame);
   describe();
 }
 
 /** A frame's answer as it is shown, with a result for each object that was clicked. Undefined if it has neither. */
-export function answerOf({ found, seconds }) {
-  const clicked = objects.answersAt(seconds).map((answer) => answer.found);
+export function answerOf({ found, seconds, followed }) {
+  const clicked = objects.answersAt(seconds, followed).map((answer) => answer.found);
   const asked = instances.filtered(found);
   if (!clicked.length) return asked;
   return { ...(asked ?? clicked[0]), results: [asked, ...clicked].flatMap((answer) => answer?.results ?? []) };
@@ -44,7 +44,8 @@ export function masksOf(answer) {
   const segmented = (answer?.results ?? []).flatMap(({ prompt, instances }) =>
     instances.map((instance) => [prompt, instance]),
   );
-  return [...located, ...segmented].filter(([, thing]) => thing.mask_polygons);
+  const tracked = (answer?.objects ?? []).map((object) => [`object ${object.id}`, object]);
+  return [...located, ...tracked, ...segmented].filter(([, thing]) => thing.mask_polygons);
 }
 
 function describe() {
@@ -61,9 +62,10 @@ function describe() {
   showTimings(latest);
 }
 
-function summary({ results, boxes, points, device, tiles, warnings = [] }) {
+function summary({ results, objects: tracked, boxes, points, device, tiles, warnings = [] }) {
   const counts = [
     boxes && `${count(boxes.length, "box", "boxes")} and ${count(points.length, "point")}`,
+    tracked && count(tracked.length, "followed object"),
     results && count(results.flatMap((result) => result.instances).length, "instance"),
   ];
   const cut = (results ?? [])

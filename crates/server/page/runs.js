@@ -32,7 +32,8 @@ export function start(question) {
   if (!$("fps").checkValidity()) throw new Error("Give 0.01 to 120 frames a second.");
   if (!$("max-seconds").checkValidity())
     throw new Error("Give a number of seconds above 0, or none for the whole video.");
-  const isSame = (run) => run.fps === fps && run.question.address === question.address;
+  const isSame = (run) =>
+    run.fps === fps && run.question.address === question.address && run.question.follow === question.follow;
   if (!runs.some(isSame)) runs.push({ question, fps, frames: [], reached: 0 });
   const run = runs.find(isSame);
   run.end = Math.min(duration, maxSeconds || Infinity);
@@ -49,8 +50,11 @@ async function proceed(run) {
   describe();
   try {
     await during("video", question.doing, async (signal, report) => {
-      await eachFrame(source.file, { fps, end, after: frames.at(-1)?.seconds }, signal, async ({ seconds, image }) => {
-        const answer = question.address ? await ask(question, image, signal) : {};
+      const choice = { fps, end, after: frames.at(-1)?.seconds, also: question.times };
+      await eachFrame(source.file, choice, signal, async ({ seconds, image }) => {
+        const answer = await (question.address
+          ? ask(question, image, signal)
+          : question.follow?.({ seconds, image }, signal));
         signal.throwIfAborted();
         frames.push({ ...answer, seconds });
         report({ words: `${count(frames.length, "frame")} done`, share: (seconds + 1 / fps) / end });
@@ -62,6 +66,7 @@ async function proceed(run) {
     });
     run.reached = end;
   } finally {
+    question.finish?.();
     if (running === mine) running = null;
     describe();
   }
@@ -87,7 +92,8 @@ function describe() {
   const isUnderWay = running?.run === shown;
   const done = count(frames.length, "frame");
   const partly = `${done} done, up to ${frames.at(-1).seconds.toFixed(2)} s of ${end.toFixed(2)}.`;
-  $("resume").hidden = reached >= end || isUnderWay;
+  // The session of a run that follows objects ends with it.
+  $("resume").hidden = reached >= end || isUnderWay || Boolean(shown.question.follow);
   if (reached >= end) $("frame-status").textContent = `Finished: ${done}.`;
   else if (isUnderWay) $("frame-status").textContent = partly;
   else $("frame-status").textContent = `${partly} The run ended early, and these are kept.`;

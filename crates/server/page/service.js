@@ -82,6 +82,15 @@ export function byClicks({ points, box }) {
   };
 }
 
+/** `objects` are those that were clicked on this frame. Without a `session`, a video begins. */
+export function byFollowing(session, objects) {
+  const marks = objects.map((object) => ({ id: object.number, ...byClicks(object).marks }));
+  return { address: addressOf("/track", [...(session ? [["session", session]] : []), ["objects", JSON.stringify(marks)]]) };
+}
+
+/** If this fails, the session expires. */
+export const endSession = (session) => send(`track/${session}`, { method: "DELETE", keepalive: true }).catch(() => {});
+
 export function byLocating(pairs, title) {
   return { address: addressOf("/locate", pairs), title, doing: "Locating…" };
 }

@@ -26,6 +26,7 @@ const modelFor = (route) => info?.models.find(({ routes }) => routes.includes(ro
 /** A model that answers `/predict` only through a partner takes no example boxes. */
 export const takesExamples = () => task().route === "/predict" && modelFor("/predict").route === "/predict";
 export const takesClicks = () => Boolean(modelFor("/click"));
+export const follows = () => takesClicks() && Boolean(modelFor("/track"));
 
 function offeredTasks() {
   const segmenter = modelFor("/predict");

@@ -20,7 +20,9 @@ export function show(given) {
 
 /** Takes in one more frame, and moves on to it unless the user is busy with another. */
 export function grow() {
-  const follows = $("frame").value === $("frame").max && !playing && !objects.at(results.shown.seconds).length;
+  const { seconds, followed } = results.shown;
+  const isClicking = objects.at(seconds).some((object) => !followed?.includes(object));
+  const follows = $("frame").value === $("frame").max && !playing && !isClicking;
   $("frame").max = frames.length - 1;
   if (follows) showFrame(frames.length - 1);
 }

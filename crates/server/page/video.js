@@ -134,10 +134,10 @@ export const frameAt = (file, seconds) =>
 
 /**
  * Has `take` called with the time and a PNG of the first frame of each 1/`fps` of a second, as the commands choose
- * them: from the one that follows the frame at `after`, or from the start, until `end`. The next is made while `take`
- * works.
+ * them: from the one that follows the frame at `after`, or from the start, until `end`. The frames at the rising
+ * times of `also` are taken in their turn. The next is made while `take` works.
  */
-export const eachFrame = (file, { fps, after, end }, signal, take) =>
+export const eachFrame = (file, { fps, after, end, also = [] }, signal, take) =>
   withDecoder(file, async (decoder) => {
     const following = async (seconds) => {
       const first = seconds === undefined ? 0 : Math.floor((seconds + ROUNDING) * fps) + 1;
@@ -150,11 +150,20 @@ export const eachFrame = (file, { fps, after, end }, signal, take) =>
       }
       return null;
     };
+    const waiting = [...also];
+    const takeUpTo = async (limit) => {
+      while (waiting[0] <= limit) {
+        const seconds = waiting.shift();
+        if (seconds < limit) await take({ seconds, image: await frameAt(file, seconds) });
+      }
+    };
     for (let frame = await following(after); frame;) {
       const next = following(frame.seconds);
       // Its failure is thrown when its turn comes.
       next.catch(() => {});
+      await takeUpTo(frame.seconds);
       await take(frame);
       frame = await next;
     }
+    await takeUpTo(end);
   });

@@ -17,8 +17,9 @@ use crate::error::{ApiError, Result, json_response};
 use crate::intake::{PreparedUpload, Upload};
 use crate::jobs::{self, DeviceResult, DeviceResults, Sink};
 use crate::models::HostModel;
-use crate::queue::{JobTarget, Ticket};
+use crate::queue::{Home, JobTarget, Ticket};
 use crate::receive::Received;
+use crate::sessions::Sessions;
 use crate::tasks::TaskRequest;
 use crate::tiles::TileRunner;
 
@@ -92,6 +93,7 @@ impl Call {
                 task,
                 model,
                 image: key,
+                home: None,
             },
             ticket,
             decoding,
@@ -106,6 +108,15 @@ impl Call {
 
     pub fn model(&self) -> &HostModel {
         &self.service.models[self.target.model]
+    }
+
+    pub fn sessions(&self) -> &Sessions {
+        &self.service.sessions
+    }
+
+    /// Its jobs will run on `home`, if it has one.
+    pub fn pin(&mut self, home: Option<Home>) {
+        self.target.home = home;
     }
 
     /// Queues `run` for a device.

@@ -7,6 +7,7 @@ use lensing::{AnyModel, Error, ErrorKind};
 use tokio::sync::mpsc;
 
 use crate::error::{ApiError, Result};
+use crate::queue::Home;
 
 /// How many results a device may be ahead of the host. Each may hold the logits of 200 masks.
 const RESULTS_AHEAD: usize = 4;
@@ -32,11 +33,17 @@ impl<T> DeviceResults<T> {
             .await
             .ok_or_else(|| ApiError::unavailable("the server is stopping"))?
     }
+
+    /// Waits until the job has been dropped, with all that it holds.
+    pub async fn end(mut self) {
+        while self.0.recv().await.is_some() {}
+    }
 }
 
 /// A job's turn on a device.
 pub struct Turn<'a> {
     pub device: &'a str,
+    pub home: Home,
     pub queued: Duration,
     /// Called with the time that each result took.
     pub count: &'a dyn Fn(Duration),
@@ -62,6 +69,10 @@ pub struct Sink<'a, T> {
 }
 
 impl<T> Sink<'_, T> {
+    pub fn home(&self) -> Home {
+        self.turn.home
+    }
+
     pub fn is_wanted(&self) -> bool {
         !self.client.is_closed()
     }
@@ -86,6 +97,7 @@ impl<T> Sink<'_, T> {
 }
 
 struct TypedWork<T, F> {
+    /// It is dropped before `client` tells of the end.
     run: F,
     client: ResultSender<T>,
 }

@@ -30,6 +30,7 @@ mod pool;
 mod queue;
 mod receive;
 mod routes;
+mod sessions;
 mod tasks;
 mod tiles;
 mod values;
@@ -58,6 +59,10 @@ pub struct ServerSettings {
     pub queue: usize,
     /// How long a client may send or take nothing.
     pub client_timeout: Duration,
+    /// The most videos that are tracked at once.
+    pub sessions: usize,
+    /// How long one may wait for its next frame.
+    pub session_timeout: Duration,
 }
 
 /// What all requests share.
@@ -68,6 +73,7 @@ struct HttpService {
     pool: pool::HostPool,
     intake: intake::Intake,
     queue: Arc<queue::JobQueue>,
+    sessions: sessions::Sessions,
     metrics: metrics::Metrics,
     identities: Vec<models::ModelInfo>,
     precision: &'static str,
@@ -87,6 +93,7 @@ impl HttpService {
             memory: body::MemoryBudget::new(),
             pool: pool::HostPool::new()?,
             intake: intake::Intake::new(),
+            sessions: sessions::Sessions::new(settings.sessions, settings.session_timeout),
             metrics: metrics::Metrics::new(),
             identities: first.identities(),
             precision: first.device().arithmetic(),
@@ -159,6 +166,13 @@ fn answer_requests<F: Future>(
     // `stop` may register signals, which needs a runtime.
     let _inside = runtime.enter();
     let stop = stop()?;
+    let swept = service.clone();
+    runtime.spawn(async move {
+        loop {
+            tokio::time::sleep(swept.settings.session_timeout).await;
+            swept.sessions.expire();
+        }
+    });
     let app = routes::router(service.clone());
     log(&format!("Listening on http://{address}"));
     if !address.ip().is_loopback() && service.settings.token.is_none() {

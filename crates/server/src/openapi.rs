@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::fields::Fields;
 use crate::routes::{self, ApiRoute, OPENAPI};
-use crate::tasks::{TaskRequest, click, detect, locate, predict, route, whole_image};
+use crate::tasks::{TaskRequest, click, detect, locate, predict, route, track, whole_image};
 use crate::{receive, values};
 
 fn document() -> Value {
@@ -80,6 +80,7 @@ fn it_has_the_fields_of_every_task() {
     let checked = [
         check_fields::<predict::PredictRequest>("prompts=car"),
         check_fields::<click::ClickRequest>(""),
+        check_fields::<track::TrackRequest>("prompts=car"),
         check_fields::<detect::DetectRequest>("prompts=car"),
         check_fields::<locate::LocateRequest>("queries=car"),
         check_fields::<whole_image::ClassifyRequest>(""),

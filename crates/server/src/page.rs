@@ -33,6 +33,7 @@ pub fn files() -> Router<Arc<HttpService>> {
         "elements",
         "errors",
         "examples",
+        "following",
         "gestures",
         "instances",
         "locating",

@@ -26,6 +26,15 @@ pub struct JobTarget {
     /// The index of its model.
     pub model: usize,
     pub image: ImageKey,
+    /// Where it must run, if it goes on from what a device holds.
+    pub home: Option<Home>,
+}
+
+/// A device between two faults. What it holds lasts no longer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Home {
+    device: usize,
+    faults: u64,
 }
 
 pub struct QueuedJob {
@@ -80,7 +89,7 @@ impl DeviceState {
     }
 
     /// The device is to be reopened, which loses all that it held.
-    pub fn note_fault(&mut self, fault: String) {
+    fn note_fault(&mut self, fault: String) {
         *self = Self {
             name: self.name.clone(),
             status: DeviceStatus::Reopening,
@@ -189,6 +198,10 @@ impl JobQueue {
             own.step = None;
             own.progress = None;
             let is_mine = |job: &QueuedJob| {
+                if let Some(home) = job.target.home {
+                    // Any device can tell a job that its home is lost.
+                    return home.device == device || devices[home.device].faults != home.faults;
+                }
                 let holds = |device: &DeviceState| {
                     device.is_waiting
                         && device.images.get(&job.target.model) == Some(&job.target.image)
@@ -225,6 +238,17 @@ impl JobQueue {
             self.changed.wait_until(&mut state, deadline);
         }
         !state.closed
+    }
+
+    pub fn home(&self, device: usize) -> Home {
+        let faults = self.state.lock().devices[device].faults;
+        Home { device, faults }
+    }
+
+    /// `device` is to be reopened, so others must answer the jobs that waited for it.
+    pub fn note_fault(&self, device: usize, fault: String) {
+        self.update(device, |device| device.note_fault(fault));
+        self.changed.notify_all();
     }
 
     pub fn update(&self, device: usize, change: impl FnOnce(&mut DeviceState)) {

@@ -8,9 +8,10 @@ use axum::extract::{MatchedPath, Request, State};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, delete, get, post};
 use lensing::locate::Question;
 use lensing::model::TaskKind;
+use lensing::track::Tracking;
 use lensing::{Clicks, Image, Prompt};
 use serde_json::json;
 
@@ -37,6 +38,7 @@ pub type ApiRoute = (String, MethodRouter<Arc<HttpService>>);
 pub fn guarded() -> Vec<ApiRoute> {
     let mut routes = tasks::routes();
     routes.extend([
+        ("/track/{session}".into(), delete(tasks::track::end)),
         ("/preview".into(), post(page::preview)),
         ("/info".into(), get(info)),
         ("/v1/models".into(), get(models)),
@@ -187,6 +189,9 @@ async fn info(State(service): ServiceState) -> Response {
             "body_bytes": body::MAX_BODY_BYTES,
             "mask_bytes": call::MAX_MASK_BYTES,
             "queue": service.settings.queue,
+            "sessions": service.settings.sessions,
+            "session_seconds": service.settings.session_timeout.as_secs(),
+            "objects": Tracking::MAX_OBJECTS,
         },
     });
     json_response(info.to_string())

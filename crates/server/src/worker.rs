@@ -63,9 +63,7 @@ impl Worker {
                 ));
                 let error =
                     ApiError::unavailable(format!("{name} failed, and is being reopened: {fault}"));
-                service
-                    .queue
-                    .update(number, |device| device.note_fault(fault));
+                service.queue.note_fault(number, fault);
                 job.work.fail(error);
                 return true;
             }
@@ -79,6 +77,7 @@ impl Worker {
         let count = |time| metrics.count_run(job.target.task, self.number, &self.name, time);
         let turn = Turn {
             device: &self.name,
+            home: self.service.queue.home(self.number),
             queued: job.submitted.elapsed(),
             count: &count,
         };

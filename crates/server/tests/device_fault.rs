@@ -71,6 +71,8 @@ fn a_fault_fails_its_request_shows_in_health_and_passes_when_the_device_opens_ag
         token: None,
         queue: 4,
         client_timeout,
+        sessions: 1,
+        session_timeout: Duration::from_secs(3600),
     };
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let serve =
@@ -96,6 +98,14 @@ fn a_fault_fails_its_request_shows_in_health_and_passes_when_the_device_opens_ag
         }
     };
     assert_eq!(health_once(|_| true).0, 200);
+    let track = |query: &str| {
+        read(
+            client
+                .post(&format!("{address}/track_raw?{query}"))
+                .send_bytes(SCENE),
+        )
+    };
+    let session = track("prompts=kite").2["session"].take();
 
     unplugged.store(true, Ordering::Relaxed);
     let (status, retry, error) = predict();
@@ -119,6 +129,9 @@ fn a_fault_fails_its_request_shows_in_health_and_passes_when_the_device_opens_ag
         health_once(|health| health["status"] == "ok").1["devices"][0]["faults"],
         1
     );
+    // The session's memories were lost with the device.
+    let (status, _, error) = track(&format!("session={}", session.as_str().unwrap()));
+    assert_eq!((status, &error["field"]), (404, &"session".into()));
     let segmented = predict().2;
     assert_eq!(segmented["results"][0]["num_instances"], 3);
 

@@ -1,7 +1,7 @@
 //! Clicks and boxes, against transformers and Meta's code. The ignored tests are those of `make verify`.
 
 mod sam2;
-mod sam3;
+pub mod sam3;
 mod sam_vit_base;
 
 use lensing::{Clicks, Image, Mask};

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::cpu;
 
 /// A checkpoint in the Hub's layout, with those of the tracker's tensors that `keeps` chooses.
-fn with_tracker(keeps: impl Fn(&str) -> bool) -> TempDir {
+pub fn with_tracker(keeps: impl Fn(&str) -> bool) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     let files = [
         mini_file("model.safetensors"),
@@ -107,8 +107,11 @@ fn phrases_and_clicks_share_one_pass_of_the_vit() {
 
 #[test]
 fn a_checkpoint_without_a_tracker_or_with_part_of_one_says_so() {
+    let folder = with_tracker(|name| !name.starts_with("tracker"));
     assert_refused(
-        rows::CPU.load("mini").click(&street(), &click()),
+        Segmenter::load(folder.path(), &cpu())
+            .unwrap()
+            .click(&street(), &click()),
         &["no click head", "tracker_model"],
     );
     let folder = with_tracker(|name| !name.contains("iou_token"));

@@ -54,6 +54,9 @@ fn capture_report(profile: &Profile) -> Value {
 
 pub fn report(run: &Run) -> Value {
     let headline = |totals: Totals| {
+        if run.frame_runs.is_some() {
+            return json!({"frame_ms": milliseconds(totals.image)});
+        }
         if run.decodes {
             let [image, prefill, pass] =
                 [totals.image, totals.image + totals.prompt, totals.pass].map(milliseconds);
@@ -78,6 +81,9 @@ pub fn report(run: &Run) -> Value {
         .map(|profile| (profile.name.clone(), profile.hash.as_str().into()));
     report["buffers"] = buffers.collect::<Map<_, _>>().into();
     report["captures"] = profiles.clone().map(capture_report).collect();
+    for (place, &runs) in run.frame_runs.iter().flatten().enumerate() {
+        report["captures"][place]["runs"] = runs.into();
+    }
     report["ops"] = profiles
         .flat_map(|profile| profile.ops.iter().map(|op| op_report(profile, op)))
         .collect();

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lensing::model::{Role, Workload};
+use lensing::track::Tracking;
 use lensing::{Device, Precision, Profile};
 
 use crate::onnx::{OnnxArgs, is_onnx};
@@ -24,6 +25,10 @@ pub struct Arguments {
     /// For a model that classifies or embeds: the images in one run [default: 1]
     #[arg(long, value_name = "IMAGES")]
     batch: Option<usize>,
+    /// Time one frame of `track` with so many objects, whose banks are full; for SAM 3, with one phrase
+    #[arg(long, value_name = "COUNT", conflicts_with = "batch")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=Tracking::MAX_OBJECTS as i64))]
+    objects: Option<u16>,
     /// Predict for this clock [default: the card's, or 1350]
     #[arg(long, value_name = "MHZ")]
     clock: Option<u32>,
@@ -54,6 +59,8 @@ struct Run {
     profiles: Vec<Profile>,
     /// The role of each profile.
     roles: Vec<Role>,
+    /// For a frame of tracking: how often each profile's capture runs.
+    frame_runs: Option<Vec<u32>>,
     /// Whether the model writes its answer pass by pass.
     decodes: bool,
     /// Whether `--only` left parts out, so that the totals are not those of a request.
@@ -77,13 +84,14 @@ impl Run {
     fn totals(&self) -> (Totals, Option<Totals>) {
         let sum = |time: fn(&Profile) -> Option<Duration>| {
             let [mut text, mut image, mut prompt, mut pass] = [Duration::ZERO; 4];
-            for (profile, role) in self.profiles.iter().zip(&self.roles) {
+            for (place, (profile, role)) in self.profiles.iter().zip(&self.roles).enumerate() {
+                let runs = self.frame_runs.as_ref().map_or(1, |runs| runs[place]);
                 *match role {
                     Role::Text => &mut text,
                     Role::Image => &mut image,
                     Role::Prompt => &mut prompt,
                     Role::Pass => &mut pass,
-                } += time(profile)?;
+                } += time(profile)? * runs;
             }
             Some(Totals {
                 text,
@@ -110,6 +118,8 @@ impl Run {
                 "{:.3} ms for the parts that --only chose",
                 text + image + prompt + pass
             )
+        } else if self.frame_runs.is_some() {
+            format!("a frame {image:.3} ms, {:.1} frames/s", 1000.0 / image)
         } else if let Some(rate) = self.images_per_second(totals) {
             format!("{image:.3} ms, {rate:.0} images/s")
         } else if self.decodes {
@@ -127,13 +137,19 @@ impl Run {
 
     fn tables(&self, summary: bool) -> String {
         let mut text = String::new();
-        for profile in &self.profiles {
+        for (place, profile) in self.profiles.iter().enumerate() {
             let ops = if summary {
                 profile.summary()
             } else {
                 profile.to_string()
             };
-            text += &format!("The {} on {}\n{ops}\n\n", profile.name, self.device);
+            let runs = self
+                .frame_runs
+                .as_ref()
+                .map(|runs| runs[place])
+                .filter(|&runs| runs > 1);
+            let runs = runs.map_or(String::new(), |runs| format!(", {runs} times a frame"));
+            text += &format!("The {} on {}{runs}\n{ops}\n\n", profile.name, self.device);
         }
         let (predicted, measured) = self.totals();
         text += &format!(
@@ -184,6 +200,23 @@ fn workloads(arguments: &Arguments) -> Result<(Vec<Workload>, usize)> {
     Ok((workloads, batch.unwrap_or(1)))
 }
 
+/// The graphs of one frame of tracking, and how often each runs.
+fn frame_workloads(arguments: &Arguments, objects: usize) -> Result<Vec<(Workload, usize)>> {
+    let Arguments {
+        model,
+        setting,
+        onnx,
+        ..
+    } = arguments;
+    ensure!(
+        !is_onnx(model),
+        "an ONNX model cannot track; leave out --objects"
+    );
+    onnx.refuse()?;
+    let mut model = setting.load(model, &Device::open("cpu", Precision::Exact)?)?;
+    Ok(model.tracker()?.frame_workloads(objects)?)
+}
+
 pub fn run(arguments: &Arguments) -> Result<()> {
     let Arguments {
         model,
@@ -202,18 +235,31 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if arguments.every_launch {
         profiler.every_launch();
     }
-    let (workloads, images) = workloads(arguments)?;
+    let (workloads, runs, images) = match arguments.objects {
+        Some(objects) => {
+            let (workloads, runs) = frame_workloads(arguments, objects.into())?
+                .into_iter()
+                .unzip();
+            (workloads, runs, 1)
+        }
+        None => {
+            let (workloads, images) = workloads(arguments)?;
+            (workloads, Vec::new(), images)
+        }
+    };
 
     let (bar, listener) = progress::bar();
     profiler.on_progress(listener);
     profiler.only(only.iter().map(|part| part.trim()));
     let mut profiles = Vec::new();
     let mut roles = Vec::new();
-    for workload in &workloads {
+    let mut frame_runs = Vec::new();
+    for (place, workload) in workloads.iter().enumerate() {
         let profile = profiler.profile_workload(workload)?;
         if !profile.ops.is_empty() {
             profiles.push(profile);
             roles.push(workload.role);
+            frame_runs.extend(runs.get(place).map(|&runs| runs as u32));
         }
     }
     drop(bar);
@@ -230,6 +276,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let run = Run {
         profiles,
         roles,
+        frame_runs: arguments.objects.map(|_| frame_runs),
         decodes,
         is_partial: !only.is_empty(),
         device: profiler.device(),

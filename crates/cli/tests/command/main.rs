@@ -10,6 +10,7 @@ mod onnx;
 mod profile;
 mod reports;
 mod segment;
+mod track;
 mod video;
 mod vits;
 

@@ -207,7 +207,7 @@ fn compare_inspect_and_profile_take_a_model_for_clicks() {
 #[test]
 fn bad_input_gets_one_line_with_the_cause_and_the_remedy() {
     let user = user();
-    let cases: [(&str, &[&str]); 12] = [
+    let cases: [(&str, &[&str]); 11] = [
         (
             "--model sam2 --click 641,20",
             &["641,20 is outside", "640,480"],
@@ -230,7 +230,6 @@ fn bad_input_gets_one_line_with_the_cause_and_the_remedy() {
             "--model sam2 --prompt car --click 20,20",
             &["give one kind"],
         ),
-        ("--model mini --click 20,20", &["click"]),
         (
             "--model owl --click 20,20",
             &["cannot segment by click", "sam2"],

@@ -18,7 +18,7 @@ const PATTERN: &str = "-f lavfi -i testsrc=size=64x48:rate=10";
 const CARS: [&str; 4] = ["--model", "mini", "--prompt", "car"];
 
 impl User {
-    fn with_ffmpeg() -> Self {
+    pub fn with_ffmpeg() -> Self {
         let mut user = Self::new();
         user.set("PATH", std::env::var("PATH").unwrap());
         user
@@ -26,7 +26,7 @@ impl User {
 
     /// Runs ffmpeg or ffprobe, and gives what it prints.
     #[track_caller]
-    fn tool(&self, line: &str) -> String {
+    pub fn tool(&self, line: &str) -> String {
         let words: Vec<_> = line.split(' ').collect();
         let output = Command::new(words[0])
             .current_dir(&self.home)
@@ -44,7 +44,7 @@ impl User {
 
     /// The width, the height and the number of frames of a video that decodes without a complaint.
     #[track_caller]
-    fn played(&self, name: &str) -> String {
+    pub fn played(&self, name: &str) -> String {
         let entries = "stream=width,height,nb_read_frames";
         self.tool(&format!(
             "ffprobe -count_frames -show_entries {entries} -of csv=p=0 {name}"
@@ -56,7 +56,7 @@ impl User {
     }
 }
 
-fn lines(output: &Output) -> Vec<Value> {
+pub fn lines(output: &Output) -> Vec<Value> {
     output
         .stdout
         .lines()
@@ -73,7 +73,7 @@ fn times(output: &Output) -> Vec<f64> {
         .collect()
 }
 
-fn said(output: &Output) -> String {
+pub fn said(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into()
 }
 
@@ -287,13 +287,14 @@ fn a_video_that_breaks_keeps_the_frames_before_the_break() {
 fn ctrl_c_keeps_the_frames_that_are_done() {
     let user = User::with_ffmpeg();
     user.tool(&format!("ffmpeg {PATTERN} -t 100 {LOSSLESS} long.mkv"));
-    let mut command = user.command(
-        &[
-            &["segment", "long.mkv", "--device=cpu", "--overlay=out.mp4"],
-            &CARS[..],
-        ]
-        .concat(),
-    );
+    let arguments = ["segment", "long.mkv", "--device=cpu", "--overlay=out.mp4"];
+    let frames = lines_despite_ctrl_c(user.command(&[&arguments, &CARS[..]].concat()));
+    assert!(frames < 1000);
+    assert_eq!(user.played("out.mp4"), format!("64,48,{frames}"));
+}
+
+/// Interrupts `command` after its first line, and counts all that it prints.
+pub fn lines_despite_ctrl_c(mut command: Command) -> usize {
     let mut child = command
         .process_group(0)
         .stdout(Stdio::piped())
@@ -317,8 +318,7 @@ fn ctrl_c_keeps_the_frames_that_are_done() {
         "{}",
         said(&output)
     );
-    assert!(frames < 1000);
-    assert_eq!(user.played("out.mp4"), format!("64,48,{frames}"));
+    frames
 }
 
 #[test]

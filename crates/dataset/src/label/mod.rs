@@ -8,6 +8,6 @@ mod log;
 mod outputs;
 mod summary;
 
-pub use export::Export;
+pub use export::{Export, TrackExports, TrackFormat, TrackSet};
 pub use labelling::Labelling;
 pub use summary::LabelSummary;

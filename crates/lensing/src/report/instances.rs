@@ -1,5 +1,7 @@
 //! What segmenting and detecting report. A detector without masks leaves out their fields.
 
+use std::time::Duration;
+
 use lensing_model::timed;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -85,6 +87,21 @@ pub struct Milliseconds {
     pub total: f64,
 }
 
+impl Milliseconds {
+    /// From the `sum` of the times of so many `prompts`.
+    pub fn new(decoding: Duration, sum: Timing, prompts: usize) -> Self {
+        let forward = sum.image + sum.prompt;
+        Self {
+            decode: in_ms(decoding),
+            preprocess: in_ms(sum.preprocess),
+            forward: in_ms(forward),
+            forward_per_prompt: in_ms(sum.prompt / prompts.max(1) as u32),
+            postprocess: in_ms(sum.postprocess),
+            total: in_ms(decoding + sum.preprocess + forward + sum.postprocess),
+        }
+    }
+}
+
 fn is_zero(count: &usize) -> bool {
     *count == 0
 }
@@ -108,15 +125,7 @@ impl Report {
         for result in &results {
             sum += result.timing;
         }
-        let forward = sum.image + sum.prompt;
-        let timing_ms = Milliseconds {
-            decode: in_ms(decoding),
-            preprocess: in_ms(sum.preprocess),
-            forward: in_ms(forward),
-            forward_per_prompt: in_ms(sum.prompt / results.len().max(1) as u32),
-            postprocess: in_ms(sum.postprocess),
-            total: in_ms(decoding + sum.preprocess + forward + sum.postprocess),
-        };
+        let timing_ms = Milliseconds::new(decoding, sum, results.len());
         Self {
             width,
             height,

@@ -4,6 +4,7 @@ mod images;
 mod instances;
 mod located;
 mod masks;
+mod tracks;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ pub use images::{ClassifyReport, EmbedReport, FeaturesReport, LabelReport, Label
 pub use instances::{InstanceReport, Milliseconds, PromptReport, Report};
 pub use located::{LocateMilliseconds, LocateReport, LocatedReport, Place};
 pub use masks::{MaskFormat, MaskReport};
+pub use tracks::{ObjectReport, TracksReport};
 
 /// What a report tells of the image, and of what ran on it.
 #[derive(Clone, Debug)]

@@ -5,6 +5,7 @@ mod detector;
 mod embedder;
 mod locator;
 mod segmenter;
+mod tracker;
 
 pub use classifier::Classifier;
 pub use detector::Detector;
@@ -13,6 +14,7 @@ use lensing_graph::Grid;
 use lensing_model::Prepared;
 pub use locator::Locator;
 pub use segmenter::{Sam3, Segmenter};
+pub use tracker::{TrackedVideo, Tracker};
 
 use crate::{AnyModel, Image, Result};
 
@@ -44,7 +46,7 @@ macro_rules! shared_methods {
     )*};
 }
 
-shared_methods!(Classifier, Detector, Embedder, Locator, Segmenter);
+shared_methods!(Classifier, Detector, Embedder, Locator, Segmenter, Tracker);
 
 /// The size of a model that brings every image to one, and else an empty one.
 fn input_size(model: &AnyModel) -> Grid {

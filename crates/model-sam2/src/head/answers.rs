@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use lensing_graph::{Input, Matrix, Outputs, Shape, Stages};
 use lensing_model::{
-    Candidate, Clicks, Decoded, NamedStages, Prepared, Result, Timing, sigmoid, timed,
+    Candidate, Clicks, Decoded, NamedStages, Prepared, Result, Timing, replace_small_regions,
+    sigmoid, timed,
 };
 
 use super::Head;
-use super::holes::fill_holes;
-use super::mask_decoder::SQUARE;
 use super::prompt_encoder::MASKS;
 use super::prompts::{self, Batch, Inputs, LEADING_TOKENS};
 use crate::config::Stability;
@@ -18,17 +17,25 @@ use crate::z_order;
 /// The three masks that are meant for an ambiguous prompt.
 const CANDIDATES: [usize; 3] = [1, 2, 3];
 
+/// The logit that a hole is filled with.
+const FILLED: f32 = 10.0;
+
 /// Runs the head's graph for a batch, and adds the time that this took.
 pub type Replay<'a> =
     &'a mut dyn FnMut(Batch, Stages, &[Input<'_>], &mut Duration) -> lensing_graph::Result<Outputs>;
 
 /// What the decoder gave for one prompt.
 struct MaskSet<'a> {
-    iou: &'a [f32],
+    iou: Vec<f32>,
+    object_logit: f32,
     /// As the graph lays them out.
     logits: Matrix,
     /// For each cell of a mask in raster order, its place in Z-order.
     places: &'a [u32],
+    points: usize,
+    /// A lone point is, and so is a tracked frame without any.
+    is_ambiguous: bool,
+    chosen: usize,
 }
 
 impl MaskSet<'_> {
@@ -36,6 +43,11 @@ impl MaskSet<'_> {
         self.places
             .iter()
             .map(move |&place| self.logits.values()[place as usize * MASKS + mask])
+    }
+
+    fn picture(&self, mask: usize) -> Matrix {
+        let side = self.places.len().isqrt();
+        Matrix::new(Shape::new(side, side), self.logits_of(mask).collect())
     }
 
     fn is_stable(&self, mask: usize, Stability { delta, share }: Stability) -> bool {
@@ -48,9 +60,9 @@ impl MaskSet<'_> {
         outer == 0.0 || inner / outer >= share
     }
 
-    /// A lone point is ambiguous, so it gets the best candidate. So does any prompt whose own mask is unstable.
-    fn choose(&self, is_ambiguous: bool, stability: Option<Stability>) -> usize {
-        if !is_ambiguous && stability.is_none_or(|stability| self.is_stable(0, stability)) {
+    /// An ambiguous prompt gets the best candidate. So does any whose own mask is unstable.
+    fn choose(&self, stability: Option<Stability>) -> usize {
+        if !self.is_ambiguous && stability.is_none_or(|stability| self.is_stable(0, stability)) {
             return 0;
         }
         let mut best = CANDIDATES[0];
@@ -61,6 +73,15 @@ impl MaskSet<'_> {
         }
         best
     }
+}
+
+/// The mask that a tracker takes of one prompt's four.
+pub(crate) struct Choice {
+    pub logits: Matrix,
+    pub iou: f32,
+    pub object_logit: f32,
+    /// The mask whose token makes the pointer.
+    pub token: usize,
 }
 
 impl Head {
@@ -74,8 +95,6 @@ impl Head {
         stages: Stages,
         timing: Timing,
     ) -> Result<Decoded> {
-        let side = self.config.mask_side();
-        let places = z_order::rows(side);
         let mut decoded = Decoded {
             masks: Vec::new(),
             presence: 0.0,
@@ -90,69 +109,94 @@ impl Head {
                 &inputs.list(),
                 &mut decoded.timing.prompt,
             )?;
-            let iou = outputs.take("iou")?;
-            let object_logit = outputs.take("object_logit")?;
-            for (place, clicks) in batch.iter().enumerate() {
-                let logits = outputs.take(&format!("mask_logits.{place}"))?;
-                debug_assert_eq!(
-                    logits.shape(),
-                    Shape::new(places.len() / SQUARE, SQUARE * MASKS)
-                );
-                let masks = MaskSet {
-                    iou: iou.row(place),
-                    logits,
-                    places: &places,
-                };
-                let points = prompts::points(clicks).len();
-                let is_ambiguous = clicks.candidates || points == 1;
-                let chosen = [masks.choose(is_ambiguous, self.config.stability)];
-                let candidate = |&mask: &usize| self.candidate(&masks, mask);
+            let sets = self.mask_sets(&mut outputs, batch)?;
+            for (masks, clicks) in sets.iter().zip(batch) {
+                let chosen = [masks.chosen];
                 let wanted = if clicks.candidates {
                     &CANDIDATES[..]
                 } else {
                     &chosen
                 };
+                let candidate = |&mask: &usize| self.candidate(masks, mask);
                 timed(&mut decoded.timing.postprocess, || {
                     decoded.masks.extend(wanted.iter().map(candidate))
                 });
-                let presence = sigmoid(object_logit.row(place)[0]);
-                decoded.presence = decoded.presence.max(presence);
-                if stages == Stages::Keep {
-                    let shown = if is_ambiguous {
-                        &CANDIDATES[..]
-                    } else {
-                        &chosen
-                    };
-                    decoded.stages = kept_stages(&mut outputs, points, &masks, shown)?;
-                    decoded.stages.extend([
-                        ("iou".into(), iou.clone()),
-                        ("object_logit".into(), object_logit.clone()),
-                    ]);
-                }
+                decoded.presence = decoded.presence.max(sigmoid(masks.object_logit));
+            }
+            if stages == Stages::Keep {
+                decoded.stages = kept_stages(&mut outputs, &sets[0])?;
             }
         }
         Ok(decoded)
     }
 
+    /// What a tracker takes of one replay's `outputs`, and the stages of its first prompt.
+    pub(crate) fn choose(
+        &self,
+        outputs: &mut Outputs,
+        prompts: &[Clicks],
+        stages: Stages,
+    ) -> Result<(Vec<Choice>, NamedStages)> {
+        let sets = self.mask_sets(outputs, prompts)?;
+        let choice = |masks: &MaskSet| Choice {
+            logits: masks.picture(masks.chosen),
+            iou: masks.iou[masks.chosen],
+            object_logit: masks.object_logit,
+            token: if masks.is_ambiguous { masks.chosen } else { 0 },
+        };
+        let kept = match stages {
+            Stages::Keep => kept_stages(outputs, &sets[0])?,
+            Stages::Skip => Vec::new(),
+        };
+        Ok((sets.iter().map(choice).collect(), kept))
+    }
+
+    fn mask_sets(&self, outputs: &mut Outputs, prompts: &[Clicks]) -> Result<Vec<MaskSet<'_>>> {
+        let places = self
+            .places
+            .get_or_init(|| z_order::rows(self.config.mask_side()));
+        let iou = outputs.take("iou")?;
+        let object_logits = outputs.take("object_logit")?;
+        let set = |(place, clicks): (usize, &Clicks)| {
+            let points = prompts::points(clicks).len();
+            let mut masks = MaskSet {
+                iou: iou.row(place).to_vec(),
+                object_logit: object_logits.row(place)[0],
+                logits: outputs.take(&format!("mask_logits.{place}"))?,
+                places,
+                points,
+                is_ambiguous: clicks.candidates
+                    || points == 1
+                    || points == 0 && clicks.earlier_logits.is_none(),
+                chosen: 0,
+            };
+            masks.chosen = masks.choose(self.config.stability);
+            Ok(masks)
+        };
+        prompts.iter().enumerate().map(set).collect()
+    }
+
     fn candidate(&self, masks: &MaskSet, mask: usize) -> Candidate {
-        let side = self.config.mask_side();
-        let logits = Matrix::new(Shape::new(side, side), masks.logits_of(mask).collect());
+        let logits = masks.picture(mask);
         Candidate {
             score: masks.iou[mask],
-            filled: (self.max_hole > 0).then(|| fill_holes(&logits, self.max_hole)),
+            filled: (self.max_hole > 0)
+                .then(|| replace_small_regions(&logits, false, self.max_hole, FILLED)),
             logits,
         }
     }
 }
 
-/// The stages without the rows of padding, and with the `shown` masks as columns in raster order.
-fn kept_stages(
-    outputs: &mut Outputs,
-    points: usize,
-    masks: &MaskSet,
-    shown: &[usize],
-) -> Result<NamedStages> {
-    let end = LEADING_TOKENS + points.max(1) + 1;
+/// The first prompt's stages without the rows of padding, and with its masks as columns in raster order.
+fn kept_stages(outputs: &mut Outputs, masks: &MaskSet) -> Result<NamedStages> {
+    let conditioned = ("conditioned".into(), outputs.take("conditioned")?);
+    let chosen = [masks.chosen];
+    let shown = if masks.is_ambiguous {
+        &CANDIDATES[..]
+    } else {
+        &chosen
+    };
+    let end = LEADING_TOKENS + masks.points.max(1) + 1;
     let mut rows_from = |name: &str, start: usize| -> Result<_> {
         let all = outputs.take(name)?;
         let cols = all.shape().cols;
@@ -171,9 +215,13 @@ fn kept_stages(
             .map(|at| columns[at % shape.cols][at / shape.cols])
             .collect(),
     );
+    let row = |values: &[f32]| Matrix::new(Shape::new(1, values.len()), values.to_vec());
     Ok(vec![
+        conditioned,
         rows_from("prompt", LEADING_TOKENS)?,
         rows_from("tokens", 0)?,
         ("mask_logits".into(), logits),
+        ("iou".into(), row(&masks.iou)),
+        ("object_logit".into(), row(&[masks.object_logit])),
     ])
 }

@@ -22,20 +22,11 @@ pub fn decode(
     Sides { tokens, image }: Sides,
     [fine, middle]: [Tensor; 2],
 ) -> Result<()> {
-    let width = config.width;
     let cells = image.rows() / prompts;
-    let rows_of = |token: usize| {
-        (0..prompts)
-            .map(|at| (at * tokens.rows() / prompts + token) as u32)
-            .collect::<Vec<_>>()
-    };
-
-    let object_tokens = g.gather_rows(tokens, rows_of(Token::Object as usize))?;
-    let object_logit = mlp(g, &w.at("pred_obj_score_head"), object_tokens, 3, width, 1)?;
-    g.output("object_logit", object_logit);
+    presence(g, w, prompts, tokens)?;
 
     // Candidates often lie closer than a step of bf16.
-    let iou_tokens = g.gather_rows(tokens, rows_of(Token::Iou as usize))?;
+    let iou_tokens = of_each_prompt(g, tokens, prompts, Token::Iou)?;
     let iou = g.with_accuracy(Accuracy::Fp32, |g| {
         let head = w.at("iou_prediction_head");
         let logits = mlp(
@@ -66,6 +57,20 @@ pub fn decode(
         g.output(format!("mask_logits.{prompt}"), logits);
     }
     Ok(())
+}
+
+/// Adds the output `object_logit`, with a row for each of `prompts`.
+pub fn presence(g: &mut Graph, w: &Weights, prompts: usize, tokens: Tensor) -> Result<()> {
+    let object_tokens = of_each_prompt(g, tokens, prompts, Token::Object)?;
+    let head = w.at("pred_obj_score_head");
+    let object_logit = mlp(g, &head, object_tokens, 3, tokens.cols(), 1)?;
+    g.output("object_logit", object_logit);
+    Ok(())
+}
+
+fn of_each_prompt(g: &mut Graph, tokens: Tensor, prompts: usize, token: Token) -> Result<Tensor> {
+    let row = |at: usize| (at * tokens.rows() / prompts + token as usize) as u32;
+    g.gather_rows(tokens, (0..prompts).map(row).collect::<Vec<_>>())
 }
 
 /// Four times the resolution. The last step leaves each square's pixels side by side, as they are in `fine`.

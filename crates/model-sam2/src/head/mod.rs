@@ -1,11 +1,12 @@
 //! The click head: from an image's three feature maps and a prompt to masks.
 
 mod answers;
-mod holes;
 mod mask_decoder;
 mod prompt_encoder;
 mod prompts;
 mod two_way;
+
+use std::sync::{Arc, OnceLock};
 
 use lensing_graph::{
     Accuracy, Constant, Graph, Input, Result, Shape, State, Tensor, Weights, layers,
@@ -13,7 +14,10 @@ use lensing_graph::{
 
 pub use self::answers::Replay;
 use self::mask_decoder::SQUARE;
+pub(crate) use self::prompt_encoder::MASKS;
 pub use self::prompts::Batch;
+pub(crate) use self::prompts::Inputs;
+pub(crate) use self::two_way::mlp;
 use self::two_way::{Sides, TwoWay};
 use crate::{HeadConfig, z_order};
 
@@ -28,6 +32,8 @@ pub struct Head {
     weights: Weights,
     features: Features,
     max_hole: usize,
+    /// For each logit of a mask in raster order, its place in Z-order.
+    places: Arc<OnceLock<Vec<u32>>>,
 }
 
 impl Head {
@@ -61,6 +67,7 @@ impl Head {
             weights,
             features,
             max_hole,
+            places: Arc::default(),
         }
     }
 
@@ -108,14 +115,7 @@ impl Head {
         let state = &self.features.0[level];
         let x = match level {
             0 => g.reshape(x, state.shape())?,
-            1 => x,
-            _ => {
-                let dims = [1, 1, self.config.width];
-                let no_memory = layers::parameter(g, &self.weights, "no_memory_embedding", &dims)?;
-                let conditioned = g.add(x, no_memory)?;
-                z_order::stage(g, "conditioned", conditioned)?;
-                conditioned
-            }
+            _ => x,
         };
         g.store(state, x)
     }
@@ -123,53 +123,111 @@ impl Head {
     /// The graph that answers a batch of prompts. It is small and its errors are the masks' own, so it is always exact.
     pub fn graph(&self, batch: Batch) -> Result<Graph> {
         let mut g = Graph::new();
-        g.with_accuracy(Accuracy::Exact, |g| self.build(g, batch))?;
+        g.with_accuracy(Accuracy::Exact, |g| {
+            let [fine, middle, coarse] = self.load(g);
+            let image = self.without_memory(g, coarse)?;
+            self.answer(g, batch, [fine, middle, image])
+        })?;
         Ok(g)
     }
 
-    fn build(&self, g: &mut Graph, batch: Batch) -> Result<()> {
-        let [fine, middle, coarse] = self.features.0.each_ref().map(|state| g.load(state));
-        let encoder = self.weights.at("prompt_encoder");
-        let (transformer, image) = g.scope(encoder.path(), |g| self.encode(g, batch, coarse))?;
-        let w = self.weights.at("mask_decoder");
-        let sides = transformer.apply(g, &w.at("transformer"), image)?;
-        g.stage("tokens", sides.tokens);
-        g.scope(w.path(), |g| {
-            mask_decoder::decode(g, &w, &self.config, batch.prompts, sides, [fine, middle])
+    pub(crate) fn weights(&self) -> &Weights {
+        &self.weights
+    }
+
+    /// The feature maps, finest first.
+    pub(crate) fn load(&self, g: &mut Graph) -> [Tensor; 3] {
+        self.features.0.each_ref().map(|state| g.load(state))
+    }
+
+    /// What takes the place of the memory attention on an image that has no past.
+    pub(crate) fn without_memory(&self, g: &mut Graph, coarse: Tensor) -> Result<Tensor> {
+        let dims = [1, 1, self.config.width];
+        let no_memory = layers::parameter(g, &self.weights, "no_memory_embedding", &dims)?;
+        g.scope(self.weights.at("no_memory_embedding").path(), |g| {
+            g.add(coarse, no_memory)
         })
     }
 
-    /// Adds the prompts' inputs. Gives the transformer for their tokens, and a copy of the `coarse` features for each.
-    fn encode(&self, g: &mut Graph, batch: Batch, coarse: Tensor) -> Result<(TwoWay<'_>, Tensor)> {
+    /// Adds the prompts' inputs and the decoder's outputs, and gives the final tokens. The coarsest map, `image`, is
+    /// either one for all prompts or one for each.
+    pub(crate) fn answer(
+        &self,
+        g: &mut Graph,
+        batch: Batch,
+        [fine, middle, image]: [Tensor; 3],
+    ) -> Result<Tensor> {
+        let first = g.gather_rows(image, z_order::rows(self.config.side))?;
+        g.stage("conditioned", first);
+        let sides = self.attend(g, batch, image, |g| {
+            let squares = Shape::new(self.config.mask_side().pow(2) / SQUARE, SQUARE);
+            batch.has_mask.then(|| g.input(squares))
+        })?;
+        g.stage("tokens", sides.tokens);
+        let w = self.weights.at("mask_decoder");
+        g.scope(w.path(), |g| {
+            mask_decoder::decode(g, &w, &self.config, batch.prompts, sides, [fine, middle])
+        })?;
+        Ok(sides.tokens)
+    }
+
+    /// Like [`Head::answer`] for one prompt whose earlier mask is `squares`, but its only output is `object_logit`.
+    pub(crate) fn read_mask(
+        &self,
+        g: &mut Graph,
+        image: Tensor,
+        squares: Tensor,
+    ) -> Result<Tensor> {
+        let Sides { tokens, .. } = self.attend(g, Batch::CLICK, image, |_| Some(squares))?;
+        let w = self.weights.at("mask_decoder");
+        g.scope(w.path(), |g| mask_decoder::presence(g, &w, 1, tokens))?;
+        Ok(tokens)
+    }
+
+    /// The prompt encoder and the two-way transformer. `earlier` is asked for a mask after the tokens' inputs are added.
+    fn attend(
+        &self,
+        g: &mut Graph,
+        batch: Batch,
+        image: Tensor,
+        earlier: impl FnOnce(&mut Graph) -> Option<Tensor>,
+    ) -> Result<Sides> {
         let w = &self.weights;
         let config = &self.config;
         let prompts = batch.prompts;
-        let tokens = prompt_encoder::tokens(g, w, config, prompts * batch.tokens)?;
-        g.stage("prompt", tokens);
-        let token_mask = g.input(Shape::new(1, tokens.rows()));
-        let dense = if batch.has_mask {
-            prompt_encoder::mask(g, w, config)?
-        } else {
-            let name = "prompt_encoder.no_mask_embed.weight";
-            layers::parameter(g, w, name, &[1, config.width])?
-        };
-        let image = g.add(coarse, dense)?;
-        let cells = g.constant(&prompt_encoder::image_positions(w, config)?);
-        let positions = Sides {
-            tokens,
-            image: repeat(g, cells, prompts)?,
-        };
-        let transformer = TwoWay {
-            config,
-            prompts,
-            positions,
-            token_mask,
-        };
-        Ok((transformer, repeat(g, image, prompts)?))
+        let (transformer, image) = g.scope(w.at("prompt_encoder").path(), |g| -> Result<_> {
+            let tokens = prompt_encoder::tokens(g, w, config, prompts * batch.tokens)?;
+            g.stage("prompt", tokens);
+            let token_mask = g.input(Shape::new(1, tokens.rows()));
+            let dense = match earlier(g) {
+                Some(squares) => prompt_encoder::mask(g, w, config, squares)?,
+                None => {
+                    let name = "prompt_encoder.no_mask_embed.weight";
+                    layers::parameter(g, w, name, &[1, config.width])?
+                }
+            };
+            let image = g.add(image, dense)?;
+            let cells = g.constant(&prompt_encoder::image_positions(w, config)?);
+            let positions = Sides {
+                tokens,
+                image: repeat(g, cells, prompts)?,
+            };
+            let transformer = TwoWay {
+                config,
+                prompts,
+                positions,
+                token_mask,
+            };
+            Ok((
+                transformer,
+                repeat(g, image, positions.image.rows() / image.rows())?,
+            ))
+        })?;
+        transformer.apply(g, &w.at("mask_decoder.transformer"), image)
     }
 }
 
-fn repeat(g: &mut Graph, x: Tensor, times: usize) -> Result<Tensor> {
+pub(crate) fn repeat(g: &mut Graph, x: Tensor, times: usize) -> Result<Tensor> {
     if times == 1 {
         Ok(x)
     } else {

@@ -113,15 +113,14 @@ pub fn image_positions(w: &Weights, config: &HeadConfig) -> Result<Constant> {
     w.rearranged(frequencies(w, 1), &[2, half], "cells", shape, embed)
 }
 
-/// Adds an input for the logits of an earlier mask, in Z-order, and brings them to the image's extent and width.
-pub fn mask(g: &mut Graph, w: &Weights, config: &HeadConfig) -> Result<Tensor> {
+/// Brings the logits of an earlier mask, in `squares` of four in Z-order, to the image's extent and width.
+pub fn mask(g: &mut Graph, w: &Weights, config: &HeadConfig, squares: Tensor) -> Result<Tensor> {
     let w = w.at("prompt_encoder.mask_embed");
     let activate = |g: &mut Graph, norm, x| {
         let normed = layers::layer_norm(g, &w.at(norm), x, config.mask_epsilon)?;
         g.gelu(normed)
     };
     g.scope(w.path(), |g| {
-        let squares = g.input(Shape::new(config.mask_side().pow(2) / 4, 4));
         let channels = config.mask_channels;
         let x = layers::patch_embedding(g, &w.at("conv1"), squares, channels / 4, 2, true)?;
         let x = activate(g, "layer_norm1", x)?;

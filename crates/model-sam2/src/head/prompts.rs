@@ -5,7 +5,7 @@ use std::fmt;
 use lensing_graph::{Input, MASKED};
 use lensing_model::{Clicks, Error, Prepared, Result};
 
-use super::prompt_encoder::Token;
+use super::prompt_encoder::{MASKS, Token};
 use crate::{HeadConfig, z_order};
 
 /// A prompt's tokens are padded to a multiple of this, so that one capture serves up to 25 points.
@@ -38,6 +38,24 @@ impl Batch {
     };
     /// The most boxes in one replay. Each has its own copy of the image's features, and more would not fit in L1.
     pub const MAX_PROMPTS: usize = 8;
+
+    /// For objects that are followed from their banks alone.
+    pub(crate) fn without_points(prompts: usize) -> Self {
+        Self {
+            prompts,
+            ..Self::CLICK
+        }
+    }
+
+    pub(crate) fn prompts(self) -> usize {
+        self.prompts
+    }
+
+    /// The rows that hold the token of each mask of each prompt.
+    pub(crate) fn mask_tokens(self) -> Vec<u32> {
+        let row = |at: usize| at / MASKS * self.tokens + Token::FirstMask as usize + at % MASKS;
+        (0..self.prompts * MASKS).map(|at| row(at) as u32).collect()
+    }
 }
 
 impl fmt::Display for Batch {

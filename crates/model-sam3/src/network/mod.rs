@@ -6,7 +6,7 @@
 //! ids -> text ----------------> fusion -> decoder -> scoring    mask head -> masks of the chosen queries
 //! example boxes -> geometry ------^          +--------------------^
 //!
-//! vit -> the tracker's neck -> click head -> masks of one object
+//! vit -> the tracker's neck -> click head or tracker -> masks of single objects
 //! ```
 
 mod clicks;
@@ -26,7 +26,9 @@ use lensing_graph::{
     Accuracy, Axis, Constant, Graph, Grid, Result, Shape, State, Tensor, Weights, layers,
 };
 use lensing_model::Network;
-use lensing_model_sam2::Batch;
+use lensing_model::track::Rules;
+use lensing_model_sam2::sines::grid_embedding;
+use lensing_model_sam2::{Batch, TrackPass, Tracker};
 
 pub use self::clicks::ClickBranch;
 use self::encoder::{Context, DetrEncoder};
@@ -50,6 +52,8 @@ pub enum Pass {
     ClickNeck,
     /// The click head.
     Clicks(Batch),
+    /// The rest of the tracker.
+    Track(TrackPass),
 }
 
 impl fmt::Display for Pass {
@@ -61,6 +65,7 @@ impl fmt::Display for Pass {
             Self::Masks { .. } => "mask head",
             Self::ClickNeck => "neck for clicks",
             Self::Clicks(batch) => return batch.fmt(f),
+            Self::Track(pass) => return pass.fmt(f),
         })
     }
 }
@@ -81,6 +86,8 @@ pub struct Graphs {
     pixel_features: State,
     mask_embeddings: State,
     clicks: Option<ClickBranch>,
+    /// Loaded when it is first asked for.
+    pub tracker: Option<(Tracker, Rules)>,
 }
 
 impl Graphs {
@@ -91,7 +98,7 @@ impl Graphs {
         let large =
             |name: &str, grid: Grid| State::bfp8_eligible(name, Shape::new(grid.cells(), width));
         Self {
-            positions: position::grid_embedding(config.grid(), width),
+            positions: grid_embedding(config.grid(), width),
             pyramid: [
                 large("fpn.0", grids[0]),
                 large("fpn.1", grids[1]),
@@ -104,6 +111,7 @@ impl Graphs {
             pixel_features: large("pixel features", grids[0]),
             mask_embeddings: state("mask embeddings", config.decoder.num_queries),
             clicks,
+            tracker: None,
             config,
             weights,
         }
@@ -119,6 +127,14 @@ impl Graphs {
         self.clicks
             .as_ref()
             .expect("only a model with a click head is asked for clicks")
+    }
+
+    /// # Panics
+    /// If none has been loaded.
+    pub fn tracker(&self) -> &(Tracker, Rules) {
+        self.tracker
+            .as_ref()
+            .expect("a tracker is loaded before it is handed out")
     }
 
     /// The extent of a mask's logits.
@@ -259,6 +275,7 @@ impl Network for Graphs {
             Pass::Masks { capacity } => g.scope("masks", |g| self.masks(g, capacity)),
             Pass::ClickNeck => self.click_branch().neck(&mut g, &self.config),
             Pass::Clicks(batch) => return self.click_branch().head.graph(batch),
+            Pass::Track(pass) => return self.tracker().0.graph(pass),
         }?;
         Ok(g)
     }

@@ -7,6 +7,7 @@ pub mod embed;
 pub mod locate;
 pub mod prompt;
 pub mod segment;
+pub mod track;
 
 use crate::Result;
 use crate::error::require;

@@ -4,6 +4,7 @@ pub mod click;
 pub mod detect;
 pub mod locate;
 pub mod predict;
+pub mod track;
 pub mod whole_image;
 
 use std::sync::Arc;
@@ -74,6 +75,7 @@ pub const fn route(task: TaskKind) -> &'static str {
     match task {
         TaskKind::Segment => "/predict",
         TaskKind::Click => "/click",
+        TaskKind::Track => "/track",
         TaskKind::Detect => "/detect",
         TaskKind::Locate => "/locate",
         TaskKind::Classify => "/classify",
@@ -85,6 +87,7 @@ pub fn routes() -> Vec<ApiRoute> {
     [
         pair::<predict::PredictRequest>(),
         pair::<click::ClickRequest>(),
+        pair::<track::TrackRequest>(),
         pair::<detect::DetectRequest>(),
         pair::<locate::LocateRequest>(),
         pair::<whole_image::ClassifyRequest>(),

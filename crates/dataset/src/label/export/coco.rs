@@ -11,17 +11,17 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::copies::{self, CopyNames};
 use super::{Dataset, Item};
-use crate::Watcher;
 use crate::found::CompressedRle;
 use crate::label::folder::{Folder, Photo};
 use crate::label::outputs::{Ledger, OutputFolder};
+use crate::{ObjectLabel, Watcher};
 
 pub const FILE: &str = "annotations.json";
 /// Not `images`, which YOLO has, and which often holds the originals.
 pub const IMAGES: &str = "coco-images";
 
 #[derive(Serialize)]
-struct CocoAnnotation {
+pub struct CocoAnnotation {
     id: usize,
     image_id: usize,
     category_id: usize,
@@ -31,6 +31,24 @@ struct CocoAnnotation {
     iscrowd: u8,
     /// Run lengths and not polygons, which cannot have holes.
     segmentation: CompressedRle,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    track_id: Option<u64>,
+}
+
+impl CocoAnnotation {
+    pub fn new(id: usize, image_id: usize, label: &ObjectLabel, track_id: Option<u64>) -> Self {
+        Self {
+            id,
+            image_id,
+            category_id: label.class + 1,
+            score: label.score,
+            bbox: label.box_xywh,
+            area: label.mask.area(),
+            iscrowd: 0,
+            segmentation: (&label.mask).into(),
+            track_id,
+        }
+    }
 }
 
 pub fn check(folder: &Folder, ledger: &Ledger) -> Result<()> {
@@ -115,17 +133,7 @@ fn write_json(
     let mut ids = 1..;
     for item in &dataset.items {
         for (label, id) in dataset.labels(item)?.iter().zip(&mut ids) {
-            let annotation = CocoAnnotation {
-                id,
-                image_id: item.id,
-                category_id: label.class + 1,
-                score: label.score,
-                bbox: label.box_xywh,
-                area: label.mask.area(),
-                iscrowd: 0,
-                segmentation: (&label.mask).into(),
-            };
-            element(out, id, &annotation)?;
+            element(out, id, &CocoAnnotation::new(id, item.id, label, None))?;
         }
         watcher.advance(1.0);
     }
@@ -133,13 +141,13 @@ fn write_json(
 }
 
 /// Writes the `number`th element of a list, from 1.
-fn element(out: &mut dyn Write, number: usize, value: &impl Serialize) -> Result<()> {
+pub fn element(out: &mut dyn Write, number: usize, value: &impl Serialize) -> Result<()> {
     let comma = if number > 1 { "," } else { "" };
     Ok(write!(out, "{comma}\n{}", ascii(value)?)?)
 }
 
 /// JSON with all else escaped, because pycocotools reads in the locale's encoding.
-fn ascii(value: &impl Serialize) -> Result<String> {
+pub fn ascii(value: &impl Serialize) -> Result<String> {
     let json = serde_json::to_string(value)?;
     let escape = |unit: u16| {
         if unit < 128 {

@@ -6,6 +6,7 @@ mod dataset;
 mod outline;
 mod review;
 mod split;
+mod tracks;
 mod yolo;
 
 use std::fmt;
@@ -16,6 +17,7 @@ use rayon::iter::Either;
 use rayon::prelude::*;
 
 pub(super) use dataset::{Dataset, Item};
+pub use tracks::{TrackExports, TrackFormat, TrackSet};
 
 use crate::label::folder::Folder;
 use crate::label::outputs::{Ledger, OutputFolder};

@@ -13,9 +13,9 @@ use crate::label::folder::{Folder, Photo};
 use crate::label::outputs::{Ledger, OutputFolder, YoloForm};
 use crate::{ObjectLabel, Watcher};
 
-const IMAGES: &str = "images";
-const LABELS: &str = "labels";
-const DATA: &str = "data.yaml";
+pub const IMAGES: &str = "images";
+pub const LABELS: &str = "labels";
+pub const DATA: &str = "data.yaml";
 const DEFAULT_VAL: f32 = 0.1;
 
 /// Where in its pixel a vertex lies. Some readers round coordinates and others truncate them, and this suits both.
@@ -95,7 +95,11 @@ pub fn write(
     })?;
     outputs.sweep(IMAGES)?;
     outputs.sweep(LABELS)?;
-    put_text(DATA, &data(dataset, splits.contains(&YoloSplit::Val)))
+    let (names, devices) = (dataset.classes().names(), dataset.devices().join(", "));
+    put_text(
+        DATA,
+        &data(names, &devices, splits.contains(&YoloSplit::Val)),
+    )
 }
 
 fn form(dataset: &Dataset, polygons: bool, ledger: &Ledger) -> YoloForm {
@@ -145,7 +149,7 @@ fn image_names(photo: &Photo, split: YoloSplit) -> CopyNames {
     }
 }
 
-fn line(label: &ObjectLabel, polygons: bool) -> String {
+pub fn line(label: &ObjectLabel, polygons: bool) -> String {
     let [left, top, width, height] = label.box_xywh;
     let pairs = if polygons {
         outline::around(&label.mask)
@@ -163,8 +167,7 @@ fn line(label: &ObjectLabel, polygons: bool) -> String {
     format!("{}{shares}\n", label.class)
 }
 
-fn data(dataset: &Dataset, holds_out: bool) -> String {
-    let names = dataset.classes().names();
+pub fn data(names: &[String], devices: &str, holds_out: bool) -> String {
     let lines: String = names
         .iter()
         .enumerate()
@@ -177,7 +180,7 @@ fn data(dataset: &Dataset, holds_out: bool) -> String {
     };
     format!(
         "# Model-labelled by lensing, on {}.\ntrain: {IMAGES}/train\nval: {IMAGES}/{val}\nnc: {}\nnames:\n{lines}",
-        quoted(&dataset.devices().join(", ")),
+        quoted(devices),
         names.len()
     )
 }

@@ -1,15 +1,21 @@
-//! Filling the small holes in a mask, as Meta's SAM 3 does for clicks on an image.
+//! Cleaning a mask of its small holes or specks.
 
 use lensing_graph::{Matrix, Shape};
 
-/// What a filled cell holds.
-const FILLED: f32 = 10.0;
-
-/// `logits` with every region of background filled that has at most `max_cells` cells. Cells that share a corner are joined.
-pub fn fill_holes(logits: &Matrix, max_cells: usize) -> Matrix {
+/// `logits` with `value` in every region of at most `max_cells` cells that is `inside` the mask, or else outside it.
+/// Cells that share a corner are joined.
+pub fn replace_small_regions(
+    logits: &Matrix,
+    inside: bool,
+    max_cells: usize,
+    value: f32,
+) -> Matrix {
     let Shape { rows, cols } = logits.shape();
     let mut filled = logits.values().to_vec();
-    let mut is_open: Vec<bool> = filled.iter().map(|&logit| logit <= 0.0).collect();
+    let mut is_open: Vec<bool> = filled
+        .iter()
+        .map(|&logit| (logit > 0.0) == inside)
+        .collect();
     let mut region = Vec::new();
     for start in 0..filled.len() {
         if !std::mem::take(&mut is_open[start]) {
@@ -27,7 +33,7 @@ pub fn fill_holes(logits: &Matrix, max_cells: usize) -> Matrix {
         }
         if region.len() <= max_cells {
             for &cell in &region {
-                filled[cell] = FILLED;
+                filled[cell] = value;
             }
         }
     }
@@ -37,6 +43,8 @@ pub fn fill_holes(logits: &Matrix, max_cells: usize) -> Matrix {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const FILLED: f32 = 10.0;
 
     fn drawn(rows: [&str; 4]) -> Matrix {
         let logit = |cell| match cell {
@@ -51,11 +59,11 @@ mod tests {
     fn only_regions_up_to_the_limit_are_filled_and_corners_join_them() {
         let mask = drawn(["#.####.", "##.####", "###.#..", "#######"]);
         assert_eq!(
-            fill_holes(&mask, 2),
+            replace_small_regions(&mask, false, 2, FILLED),
             drawn(["#.####F", "##.####", "###.#FF", "#######"])
         );
         assert_eq!(
-            fill_holes(&mask, 3),
+            replace_small_regions(&mask, false, 3, FILLED),
             drawn(["#F####F", "##F####", "###F#FF", "#######"])
         );
     }

@@ -1,0 +1,214 @@
+//! The memory encoder: a mask and its frame's coarsest features become a memory.
+
+use lensing_graph::layers::{self, FeedForward};
+use lensing_graph::{Accuracy, Constant, Conv, Graph, Grid, Result, Shape, Tensor, Weights};
+use lensing_model::track::Enlargement;
+
+use super::Tracker;
+use crate::z_order;
+
+const EPSILON: f32 = 1e-6;
+/// Pixels of the enlarged mask along one cell of the features.
+const PATCH: usize = 16;
+/// Each layer halves the mask and has four times the channels, so a cell always holds this many values.
+const PATCH_VALUES: usize = PATCH * PATCH;
+/// The sigmoid is flat beyond this.
+const MAX_LOGIT: f32 = 30.0;
+
+fn same_extent(side: usize, kernel: usize) -> Conv {
+    Conv {
+        grid: Grid::square(side),
+        kernel,
+        stride: 1,
+        padding: kernel / 2,
+    }
+}
+
+impl Tracker {
+    /// For each of `objects`, takes its logits and a row that holds ones if it is absent, and stores its memory.
+    pub(super) fn remember(
+        &self,
+        g: &mut Graph,
+        objects: usize,
+        enlargement: Enlargement,
+    ) -> Result<()> {
+        let (head, config) = (self.head.config(), &self.config);
+        let w = self.head.weights().at("memory_encoder");
+        let [.., coarse] = self.head.load(g);
+        let coarse = g.gather_rows(coarse, z_order::rows(head.side))?;
+        let features = layers::pointwise_conv(g, &w.at("feature_projection"), coarse, head.width)?;
+        for (place, state) in self.written[..objects].iter().enumerate() {
+            let logits = g.input(Shape::new(head.mask_side(), head.mask_side()));
+            let is_absent = g.input(Shape::new(1, config.memory_width));
+            let downsampler = w.at("mask_downsampler");
+            let mask = g.with_accuracy(Accuracy::Exact, |g| {
+                let mask = g.scope("memory_encoder.enlarge", |g| {
+                    self.enlarge(g, logits, enlargement)
+                })?;
+                g.scope(downsampler.path(), |g| downsample(g, &downsampler, mask))
+            })?;
+            let mask = layers::pointwise_conv(g, &downsampler.at("final_conv"), mask, head.width)?;
+            let mut x = g.add(mask, features)?;
+            for layer in 0..config.fuser_layers {
+                let w = w.at("memory_fuser.layers").at(layer);
+                x = g.scope(w.path(), |g| fuse(g, &w, x, config.fuser_width))?;
+            }
+            let mut memory =
+                layers::pointwise_conv(g, &w.at("projection"), x, config.memory_width)?;
+            if place == 0 {
+                g.stage("memory", memory);
+            }
+            if config.has_occlusion_vector {
+                let name = "occlusion_spatial_embedding_parameter";
+                let vector = layers::parameter(g, self.head.weights(), name, &[1, memory.cols()])?;
+                let vector = g.mul(is_absent, vector)?;
+                memory = g.add(memory, vector)?;
+            }
+            g.store(state, memory)?;
+        }
+        Ok(())
+    }
+
+    /// From logits to the mask that the convolutions read. Both are pictures, with a column for each pixel across.
+    fn enlarge(&self, g: &mut Graph, logits: Tensor, enlargement: Enlargement) -> Result<Tensor> {
+        let head = self.head.config();
+        let full = PATCH * head.side;
+        let first = match enlargement {
+            Enlargement::ThroughInput => head.image_size,
+            Enlargement::Direct => full,
+        };
+        let logits = resize(g, logits, first)?;
+        let logits = g.clamp(logits, -MAX_LOGIT, MAX_LOGIT)?;
+        let probabilities = g.sigmoid(logits)?;
+        let [scale, offset] = self.config.mask_range;
+        let mask = g.affine(probabilities, scale, offset)?;
+        resize(g, mask, full)
+    }
+}
+
+/// A square picture at `to` pixels a side, by PyTorch's bilinear rule. Each axis is one matmul.
+fn resize(g: &mut Graph, x: Tensor, to: usize) -> Result<Tensor> {
+    let from = x.rows();
+    if from == to {
+        return Ok(x);
+    }
+    let shares = g.constant(&Constant::lazy(
+        "bilinear shares",
+        Shape::new(to, from),
+        move || {
+            let mut shares = vec![0.0; to * from];
+            for (at, row) in shares.chunks_mut(from).enumerate() {
+                let place = ((at as f64 + 0.5) * from as f64 / to as f64 - 0.5).max(0.0);
+                row[place as usize] += 1.0 - place.fract() as f32;
+                row[(place as usize + 1).min(from - 1)] += place.fract() as f32;
+            }
+            shares
+        },
+    ));
+    let wide = g.linear(x, shares, None)?;
+    g.matmul(shares, wide)
+}
+
+/// Four convolutions of stride two, each with a norm and GELU.
+///
+/// A million pixels of one channel would fill a thirty-second of their tiles. So each cell keeps its whole patch in one
+/// row, pixel after pixel, and the convolutions are rewritten to work on those rows.
+fn downsample(g: &mut Graph, w: &Weights, mask: Tensor) -> Result<Tensor> {
+    let side = mask.rows() / PATCH;
+    let patches = Shape::new(side * side, PATCH_VALUES);
+    let mut x = g.permute(mask, &[side, PATCH, side, PATCH], &[0, 2, 1, 3], patches)?;
+    for layer in 0..PATCH.ilog2() {
+        let w = w.at("layers").at(layer);
+        let pixels = PATCH >> layer;
+        let channels = 4 * PATCH_VALUES / (pixels * pixels);
+        let each_pixel = |g: &mut Graph, name: &str, change: fn(Vec<f32>) -> Vec<f32>| {
+            let repeat = move |values| change(values).repeat(PATCH_VALUES / channels);
+            let row = Shape::new(1, PATCH_VALUES);
+            let row = w.rearranged(name, &[channels], "for each pixel", row, repeat);
+            row.map(|row| g.constant(&row))
+        };
+        x = g.scope(w.path(), |g| {
+            // The norm's mean is taken out of the weights.
+            let dims = [channels, channels / 4, 3, 3];
+            let shape = Shape::new(PATCH_VALUES, 9 * PATCH_VALUES);
+            let weight =
+                w.rearranged("conv.weight", &dims, "on patches", shape, move |stored| {
+                    on_patches(&centred(stored, channels), pixels)
+                })?;
+            let bias = each_pixel(g, "conv.bias", |bias| {
+                let channels = bias.len();
+                centred(bias, channels)
+            })?;
+            let x = g.conv(x, &weight, Some(bias), same_extent(side, 3))?;
+            let squares = g.mul(x, x)?;
+            let means = g.constant(&means_by_pixel(channels));
+            let variance = g.linear(squares, means, None)?;
+            let variance = g.affine(variance, 1.0, EPSILON)?;
+            let factor = g.rsqrt(variance)?;
+            let x = g.mul(factor, x)?;
+            let scale = each_pixel(g, "layer_norm.weight", |scale| scale)?;
+            let x = g.mul(x, scale)?;
+            let shift = each_pixel(g, "layer_norm.bias", |shift| shift)?;
+            let x = g.add(x, shift)?;
+            g.gelu(x)
+        })?;
+    }
+    Ok(x)
+}
+
+/// `values`, which have a row for each of `channels`, less their mean row.
+fn centred(mut values: Vec<f32>, channels: usize) -> Vec<f32> {
+    let each = values.len() / channels;
+    for column in 0..each {
+        let mean = values[column..].iter().step_by(each).sum::<f32>() / channels as f32;
+        for value in values[column..].iter_mut().step_by(each) {
+            *value -= mean;
+        }
+    }
+    values
+}
+
+/// The weight of a 3x3 convolution of stride two on patches of `pixels` a side, as that of a 3x3 convolution of cells.
+fn on_patches(stored: &[f32], pixels: usize) -> Vec<f32> {
+    let inputs = PATCH_VALUES / (pixels * pixels);
+    let outputs = 4 * inputs;
+    let mut weight = vec![0.0; 9 * PATCH_VALUES * PATCH_VALUES];
+    for (output, row) in weight.chunks_mut(9 * PATCH_VALUES).enumerate() {
+        let (pixel, channel) = (output / outputs, output % outputs);
+        for (at, &value) in stored[channel * inputs * 9..][..inputs * 9]
+            .iter()
+            .enumerate()
+        {
+            // These count from the corner of the cell above and to the left.
+            let y = pixels + 2 * (pixel / (pixels / 2)) + at / 3 % 3 - 1;
+            let x = pixels + 2 * (pixel % (pixels / 2)) + at % 3 - 1;
+            let input = (y % pixels * pixels + x % pixels) * inputs + at / 9;
+            row[input * 9 + y / pixels * 3 + x / pixels] = value;
+        }
+    }
+    weight
+}
+
+/// The matrix that gives each value of a patch the mean of its pixel's `channels`.
+fn means_by_pixel(channels: usize) -> Constant {
+    let shape = Shape::new(PATCH_VALUES, PATCH_VALUES);
+    let share = move |at: usize| {
+        f32::from(at / PATCH_VALUES / channels == at % PATCH_VALUES / channels) / channels as f32
+    };
+    Constant::lazy("means by pixel", shape, move || {
+        (0..shape.elements()).map(share).collect()
+    })
+}
+
+/// A block of ConvNeXt.
+fn fuse(g: &mut Graph, w: &Weights, x: Tensor, inner: usize) -> Result<Tensor> {
+    let conv = same_extent(x.rows().isqrt(), 7);
+    let mixed = layers::depthwise_conv(g, &w.at("depthwise_conv"), x, conv)?;
+    let normed = layers::layer_norm(g, &w.at("layer_norm"), mixed, EPSILON)?;
+    let change = FeedForward::mlp(inner, Graph::gelu)
+        .named(["pointwise_conv1", "pointwise_conv2"])
+        .apply(g, w, normed)?;
+    let scale = layers::parameter(g, w, "scale", &[x.cols()])?;
+    let change = g.mul(change, scale)?;
+    g.add(change, x)
+}
