@@ -1,10 +1,12 @@
 """Times the host's share of a request with a 1920x1080 PNG and three masks, beside FastAPI, Pillow and PyTorch.
 
-mini's weights run at the real model's input size, so resizing and masks cost what they would with that model.
+mini's weights run at the real model's input size, so resizing and masks cost what they would with that model. They
+run on the CPU, so the milliseconds of tilising for a card are an argument: `cargo bench --bench tilising` prints them.
 """
 
 import io
 import json
+import math
 import shutil
 import socket
 import statistics
@@ -54,25 +56,24 @@ def best_logits(folder: Path, file: bytes) -> np.ndarray:
     return np.ascontiguousarray(logits.reshape(MASKS, side, side))
 
 
-def measure(client: Client, body: bytes) -> tuple[dict[str, float], list[int]]:
+def measure(client: Client, body: bytes, tilising: float) -> tuple[dict[str, float], list[int]]:
     """Milliseconds, and the areas of the masks."""
     started = time.perf_counter()
     reply = client.call("/predict", body, Content_Type="application/json")
     round_trip = 1000 * (time.perf_counter() - started)
     timing = reply.json["timing_ms"]
-    times = {step: timing[step] for step in STEPS}
-    times |= {"those three": sum(times.values()), "whole request": round_trip - timing["forward"]}
+    times = {step: timing[step] for step in STEPS} | {"tilising": tilising}
+    times |= {"those steps": sum(times.values()), "whole request": round_trip - timing["forward"] + tilising}
     return times, [instance["mask_area"] for instance in reply.results[0]["instances"]]
 
 
-def compare(ours: Client, theirs: Client, file: bytes) -> bool:
+def compare(ours: Client, theirs: Client, file: bytes, tilising: float) -> bool:
     runs = []
     for run in range(RUNS + 1):
         # Bytes after the end of a PNG make it a new file, which no cache knows.
         fields = {"image": encoded(file + bytes(run)), "prompts": ["car"], "threshold": 0, "max_instances": MASKS}
-        (our_times, areas), (their_times, their_areas) = (
-            measure(to, json.dumps(fields).encode()) for to in (ours, theirs)
-        )
+        body = json.dumps(fields).encode()
+        (our_times, areas), (their_times, their_areas) = measure(ours, body, tilising), measure(theirs, body, 0)
         assert len(areas) == MASKS and np.allclose(areas, their_areas, rtol=1e-3), (areas, their_areas)
         runs.append((our_times, their_times))
     print(f"A PNG of {len(file) / 1e6:.1f} MB, masks of {areas} pixels; medians of {RUNS} runs, without the network")
@@ -80,9 +81,9 @@ def compare(ours: Client, theirs: Client, file: bytes) -> bool:
     shares = {}
     for name in runs[0][0]:
         our_time, their_time = (statistics.median(run[side][name] for run in runs[1:]) for side in (0, 1))
-        shares[name] = our_time / their_time
+        shares[name] = our_time / their_time if their_time else math.nan
         print(f"{name:16}{our_time:9.1f}{their_time:9.1f}{shares[name]:8.2f}")
-    return max(shares["those three"], shares["whole request"]) <= MAX_SHARE
+    return max(shares["those steps"], shares["whole request"]) <= MAX_SHARE
 
 
 def main() -> int:
@@ -95,7 +96,7 @@ def main() -> int:
         reference = subprocess.Popen([sys.executable, *map(str, command)], pass_fds=[listener.fileno()])
         try:
             with serving(model=str(folder / "model")) as server:
-                holds = compare(server, Client(listener.getsockname()[1]), file)
+                holds = compare(server, Client(listener.getsockname()[1]), file, float(sys.argv[1]))
         finally:
             reference.kill()
     print(f"Both sums {'are' if holds else 'are NOT'} within {MAX_SHARE:.2f} of Python's")

@@ -17,7 +17,7 @@ verify-server: build $(SERVER_TOOLS)/installed
 
 # The host's share of a request, beside FastAPI, Pillow and PyTorch.
 bench-server: build $(ORACLE)/installed
-	LENSING=$(LENSING) $(ORACLE)/bin/python tests/server/bench.py
+	LENSING=$(LENSING) $(ORACLE)/bin/python tests/server/bench.py "$$(cargo bench -q --locked --workspace --bench tilising)"
 
 # The host's share of loading the full size, without and with packed weights on disk.
 bench-start: compilers

@@ -79,6 +79,7 @@ pub const fn tf32_from_f32(value: f32) -> f32 {
 }
 
 /// The shared exponent and the bytes nearest to a group of finite values, ties to even.
+#[inline(always)]
 pub fn bfp8_from_f32(values: &[f32; BFP8_GROUP]) -> (u8, [u8; BFP8_GROUP]) {
     let largest = values
         .iter()
@@ -92,16 +93,13 @@ pub fn bfp8_from_f32(values: &[f32; BFP8_GROUP]) -> (u8, [u8; BFP8_GROUP]) {
         return (0, [0; BFP8_GROUP]);
     }
     let per_unit = f32::from_bits((260 - exponent) << 23);
-    let bytes = values.map(|value| {
+    let mut bytes = [0; BFP8_GROUP];
+    for (byte, &value) in bytes.iter_mut().zip(values) {
         // Adding 2²³ leaves the nearest whole number in the low bits, without a call that would stop vectorisation.
         let magnitude = ((value.abs() * per_unit).min(127.0) + (1 << 23) as f32).to_bits() as u8;
         // A negative zero would unpack as minus infinity.
-        if value < 0.0 && magnitude != 0 {
-            magnitude | 0x80
-        } else {
-            magnitude
-        }
-    });
+        *byte = magnitude | u8::from((value < 0.0) & (magnitude != 0)) << 7;
+    }
     (exponent as u8, bytes)
 }
 

@@ -5,14 +5,18 @@
 use std::collections::VecDeque;
 
 use rayon::prelude::*;
-use wide::{i16x8, i32x4};
+use wide::u8x16;
 
 use crate::Image;
 
 /// With this many bits after the point, a weighted sum of levels just fits an i32.
 pub const MAX_FRACTION_BITS: u32 = 22;
 /// How many rows of the result a thread makes at a time.
-const ROWS_PER_TASK: usize = 64;
+const ROWS_PER_TASK: usize = 128;
+/// How many rows of the source are stretched together, one in each lane of a vector.
+const BAND: usize = 16;
+/// How many pixels of the stretched rows are made at a time.
+const PIECE: usize = 32;
 
 /// How an image is read between its pixels. Both are antialiased, as in Pillow and torchvision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,13 +62,29 @@ pub fn resize_with(image: &Image, width: u32, height: u32, interpolation: Interp
     let mut rgb = vec![0; row * height as usize];
     rgb.par_chunks_mut(ROWS_PER_TASK * row)
         .zip(down.taps.par_chunks(ROWS_PER_TASK))
-        .for_each(|(out, taps)| resize_rows(image, &across, &down, taps, out));
+        .for_each(|(out, taps)| {
+            with_wide_vectors(
+                #[inline(always)]
+                || resize_rows(image, &across, &down, taps, out),
+            );
+        });
     Image::filled(width, height, rgb)
+}
+
+/// Runs `work` compiled for AVX2, if the processor has that. It must be an `#[inline(always)]` closure.
+#[inline(always)]
+fn with_wide_vectors(work: impl FnOnce()) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = pulp::x86::V3::try_new() {
+        return avx2.vectorize(work);
+    }
+    work();
 }
 
 /// Fills `out` with the rows for `taps`, which are some of those of `down`.
 ///
-/// It stretches each row of the source as it comes to it, so a tall, thin image needs no vast intermediate.
+/// It stretches each band of the source as it comes to it, so a tall, thin image needs no vast intermediate.
+#[inline(always)]
 fn resize_rows(
     image: &Image,
     across: &Filter,
@@ -74,14 +94,21 @@ fn resize_rows(
 ) {
     let source_row = image.width() as usize * 3;
     let row = across.taps.len() * 3;
-    let mut stretcher = Stretcher::new(across, source_row);
+    let mut band = vec![0; BAND * row];
+    let mut columns = Vec::new();
     let mut rows = out.chunks_mut(row);
     // The sums of the rows that have had some of their inputs, from `done` on.
     let mut open = VecDeque::<Vec<i32>>::new();
     let mut done = 0;
     let end = |(first, weights): &(usize, Vec<i16>)| first + weights.len();
-    for y in taps[0].0..taps.last().map_or(0, end) {
-        let stretched = stretcher.stretch(&image.rgb()[y * source_row..][..source_row]);
+    let (top, bottom) = (taps[0].0, taps.last().map_or(0, end));
+    for y in top..bottom {
+        let place = (y - top) % BAND;
+        if place == 0 {
+            let source = &image.rgb()[y * source_row..bottom.min(y + BAND) * source_row];
+            stretch_band(across, source, source_row, &mut columns, &mut band);
+        }
+        let stretched = &band[place * row..][..row];
         let pending = &taps[done..];
         let begun = pending.iter().take_while(|(first, _)| *first <= y).count();
         open.resize_with(begun, || vec![0; row]);
@@ -96,56 +123,74 @@ fn resize_rows(
     }
 }
 
-/// Filters along a row, two taps of all three channels in one instruction.
-struct Stretcher<'a> {
-    filter: &'a Filter,
-    /// Each level of the source, with the same channel of the next pixel.
-    pairs: Vec<[i16; 2]>,
-    sums: Vec<i32>,
-    levels: Vec<u8>,
+/// Filters up to [`BAND`] rows of `source` along their length, into the rows of `out`. `columns` is only memory.
+///
+/// A piece at a time, it turns the band on its side, where a tap is one weight for whole vectors.
+#[inline(always)]
+fn stretch_band(
+    filter: &Filter,
+    source: &[u8],
+    source_row: usize,
+    columns: &mut Vec<[u8; BAND]>,
+    out: &mut [u8],
+) {
+    let last = source.len() / source_row - 1;
+    let rows: [&[u8]; BAND] =
+        std::array::from_fn(|row| &source[row.min(last) * source_row..][..source_row]);
+    let out_row = out.len() / BAND;
+    let mut stretched = [[0; BAND]; 3 * PIECE];
+    for (piece, taps) in filter.taps.chunks(PIECE).enumerate() {
+        let left = taps[0].0;
+        let right = taps.last().map_or(0, |(first, all)| first + all.len());
+        columns.clear();
+        for start in (3 * left..3 * right).step_by(BAND) {
+            let mut square = [[0; BAND]; BAND];
+            for (line, row) in square.iter_mut().zip(rows) {
+                copy_start(line, &row[start..]);
+            }
+            columns.extend_from_slice(&transposed(&square));
+        }
+        for ((first, weights), levels) in taps.iter().zip(stretched.chunks_exact_mut(3)) {
+            let mut sums = [0; 3 * BAND];
+            let pixels = columns[3 * (first - left)..].as_chunks::<3>().0;
+            for (pixel, &weight) in pixels.iter().zip(weights) {
+                accumulate(&mut sums, pixel.as_flattened(), weight.into());
+            }
+            filter.round(&sums, levels.as_flattened_mut());
+        }
+        let starts = (3 * PIECE * piece..out_row).step_by(BAND);
+        for (square, start) in stretched.as_chunks().0.iter().zip(starts) {
+            for (line, row) in transposed(square).iter().zip(out.chunks_mut(out_row)) {
+                copy_start(&mut row[start..], line);
+            }
+        }
+    }
 }
 
-impl<'a> Stretcher<'a> {
-    /// A vector has a fourth lane, for which `pairs` and `sums` have one place more.
-    fn new(filter: &'a Filter, source_bytes: usize) -> Self {
-        let bytes = 3 * filter.taps.len();
-        Self {
-            filter,
-            pairs: vec![[0; 2]; source_bytes + 1],
-            sums: vec![0; bytes + 1],
-            levels: vec![0; bytes],
-        }
+/// Copies [`BAND`] levels, or as many as both have.
+#[inline(always)]
+fn copy_start(to: &mut [u8], from: &[u8]) {
+    if let (Some(to), Some(from)) = (to.first_chunk_mut::<BAND>(), from.first_chunk()) {
+        *to = *from;
+    } else {
+        let count = to.len().min(from.len());
+        to[..count].copy_from_slice(&from[..count]);
     }
+}
 
-    fn stretch(&mut self, source: &[u8]) -> &[u8] {
-        let (but_last, last) = source.split_at(source.len() - 3);
-        let (pairs, last_pairs) = self.pairs.split_at_mut(but_last.len());
-        for (pair, (&level, &next)) in pairs.iter_mut().zip(but_last.iter().zip(&source[3..])) {
-            *pair = [level.into(), next.into()];
+/// Interleaving the upper rows with the lower ones moves one bit from the row's number to the column's.
+#[inline(always)]
+fn transposed(square: &[[u8; BAND]; BAND]) -> [[u8; BAND]; BAND] {
+    let mut rows: [u8x16; BAND] = bytemuck::cast(*square);
+    for _ in 0..BAND.ilog2() {
+        let before = rows;
+        for upper in 0..BAND / 2 {
+            let lower = before[upper + BAND / 2];
+            rows[2 * upper] = u8x16::unpack_low(before[upper], lower);
+            rows[2 * upper + 1] = u8x16::unpack_high(before[upper], lower);
         }
-        for (pair, &level) in last_pairs.iter_mut().zip(last) {
-            *pair = [level.into(), 0];
-        }
-        let pairs = self.pairs.as_flattened();
-        let sums = &mut self.sums[..];
-        for (place, (first, weights)) in self.filter.taps.iter().enumerate() {
-            let product = |tap: usize, weights: [i16; 2]| {
-                let levels = i16x8::from_slice_unaligned(&pairs[(first + tap) * 6..][..8]);
-                levels.dot(bytemuck::cast([weights; 4]))
-            };
-            let (twos, odd) = weights.as_chunks();
-            let mut sum = match odd.first() {
-                Some(&weight) => product(weights.len() - 1, [weight, 0]),
-                None => i32x4::ZERO,
-            };
-            for (two, &weights) in twos.iter().enumerate() {
-                sum += product(2 * two, weights);
-            }
-            sums[3 * place..][..4].copy_from_slice(&sum.to_array());
-        }
-        self.filter.round(&self.sums, &mut self.levels);
-        &self.levels
     }
+    bytemuck::cast(rows)
 }
 
 /// For each output along one axis, its first input and the weights from there on.
@@ -172,7 +217,7 @@ pub fn exact_taps(from: u32, to: u32, interpolation: Interpolation) -> Vec<(usiz
 }
 
 /// Adds `levels` times `weight` to `sums`.
-#[inline]
+#[inline(always)]
 pub fn accumulate(sums: &mut [i32], levels: &[u8], weight: i32) {
     for (sum, &level) in sums.iter_mut().zip(levels) {
         *sum += i32::from(level) * weight;
@@ -218,6 +263,7 @@ impl Filter {
         }
     }
 
+    #[inline(always)]
     fn round(&self, sums: &[i32], levels: &mut [u8]) {
         let bits = self.fraction_bits;
         let half = 1 << (self.fraction_bits - 1);

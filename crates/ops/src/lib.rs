@@ -31,3 +31,4 @@ pub use device::{Tensix, vet};
 pub use precision::Precision;
 pub use roofline::{BANK_BYTES_PER_SECOND, LINK_BYTES_PER_CYCLE};
 pub use target::{Options, Target};
+pub use tiles::{tilise, unpack};

@@ -11,6 +11,9 @@ use lensing_chip::format::{
 use lensing_graph::Shape;
 use rayon::prelude::*;
 
+/// Fewer are not worth a thread.
+const MIN_TILES_PER_TASK: usize = 16;
+
 /// The tiles that `length` rows, or columns, take.
 pub fn tiles(length: usize) -> usize {
     length.div_ceil(TILE_SIDE)
@@ -57,10 +60,15 @@ fn tile(
     values
 }
 
+#[inline(always)]
 fn encode(values: &[f32; TILE_VALUES], format: Format, bytes: &mut [u8]) {
     match format {
         Format::Fp32 | Format::Tf32 => bytes.copy_from_slice(bytemuck::cast_slice(values)),
-        Format::Bf16 => bytes.copy_from_slice(bytemuck::cast_slice(&values.map(bf16_from_f32))),
+        Format::Bf16 => {
+            for (bytes, &value) in bytes.as_chunks_mut().0.iter_mut().zip(values) {
+                *bytes = bf16_from_f32(value).to_le_bytes();
+            }
+        }
         Format::Bfp8 => {
             let (exponents, groups) = bytes.split_at_mut(TILE_VALUES / BFP8_GROUP);
             for ((exponent, group), values) in exponents
@@ -85,9 +93,55 @@ pub fn pack(
     let each = bytes
         .par_chunks_mut(format.tile_bytes())
         .enumerate()
-        .with_min_len(16);
+        .with_min_len(MIN_TILES_PER_TASK);
     each.for_each(|(index, bytes)| encode(&tile(shape, index, padding, &element), format, bytes));
     bytes
+}
+
+/// [`pack`] for row-major `values`. Every run waits for this, so it moves whole lines of a strip.
+pub fn tilise(shape: Shape, format: Format, padding: f32, values: &[f32]) -> Vec<u8> {
+    let row_bytes = tiles(shape.cols) * format.tile_bytes();
+    let mut bytes = vec![0; tiles(shape.rows) * row_bytes];
+    let rows_of_tiles = bytes
+        .par_chunks_mut(row_bytes)
+        .zip(values[..shape.elements()].par_chunks(TILE_SIDE * shape.cols))
+        .with_min_len(MIN_TILES_PER_TASK.div_ceil(tiles(shape.cols)));
+    rows_of_tiles.for_each(|(bytes, rows)| {
+        with_wide_vectors(
+            #[inline(always)]
+            || tilise_row(rows, shape.cols, format, padding, bytes),
+        );
+    });
+    bytes
+}
+
+/// Runs `work` compiled for AVX2, if the processor has that. It must be an `#[inline(always)]` closure.
+#[inline(always)]
+fn with_wide_vectors(work: impl FnOnce()) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = pulp::x86::V3::try_new() {
+        return avx2.vectorize(work);
+    }
+    work();
+}
+
+/// Makes one row of tiles of up to 32 `rows`.
+#[inline(always)]
+fn tilise_row(rows: &[f32], cols: usize, format: Format, padding: f32, bytes: &mut [u8]) {
+    for (index, bytes) in bytes.chunks_exact_mut(format.tile_bytes()).enumerate() {
+        let mut tile = [padding; TILE_VALUES];
+        let strips = tile.chunks_exact_mut(TILE_VALUES / 2);
+        for (strip, left) in strips.zip((index * TILE_SIDE..cols).step_by(FACE_SIDE)) {
+            let lines = strip.as_chunks_mut::<FACE_SIDE>().0;
+            for (line, row) in lines.iter_mut().zip(rows.chunks_exact(cols)) {
+                match row[left..].first_chunk() {
+                    Some(whole) => *line = *whole,
+                    None => line[..cols - left].copy_from_slice(&row[left..]),
+                }
+            }
+        }
+        encode(&tile, format, bytes);
+    }
 }
 
 /// The bytes of a table of row numbers: a page for each row of tiles and each tap.
@@ -142,28 +196,49 @@ impl Used {
 /// The row-major values of a bf16 or fp32 matrix, from what is [`Used`] of each tile.
 pub fn unpack(shape: Shape, format: Format, bytes: &[u8]) -> Vec<f32> {
     let used = Used::of(shape);
-    let part = TILE_VALUES / used.parts;
+    let value_bytes = format.tile_bytes() / TILE_VALUES;
+    let tile_bytes = used.parts * used.values * value_bytes;
+    // If only the first strip is used, this is never needed.
+    let strip_bytes = tile_bytes / 2;
     let mut values = vec![0.0; shape.elements()];
-    values
-        .par_chunks_mut(shape.cols)
-        .enumerate()
-        .with_min_len(TILE_SIDE)
-        .for_each(|(row, values)| {
-            for (col, value) in values.iter_mut().enumerate() {
-                let stored = storage_index(shape, row, col);
-                let index = stored / part * used.values + stored % part;
-                *value = match format {
-                    Format::Bf16 => bf16_to_f32(u16::from_le_bytes(bytes.as_chunks().0[index])),
-                    _ => f32::from_le_bytes(bytes.as_chunks().0[index]),
-                };
+    let rows_of_tiles = values
+        .par_chunks_mut(TILE_SIDE * shape.cols)
+        .zip(bytes.par_chunks(tiles(shape.cols) * tile_bytes))
+        .with_min_len(MIN_TILES_PER_TASK.div_ceil(tiles(shape.cols)));
+    rows_of_tiles.for_each(|(rows, bytes)| {
+        for (row, values) in rows.chunks_mut(shape.cols).enumerate() {
+            for (strip, line) in values.chunks_mut(FACE_SIDE).enumerate() {
+                let stored = &bytes[strip * strip_bytes + row * FACE_SIDE * value_bytes..];
+                if format == Format::Bf16 {
+                    for (value, &bytes) in line.iter_mut().zip(stored.as_chunks().0) {
+                        *value = bf16_to_f32(u16::from_le_bytes(bytes));
+                    }
+                } else {
+                    for (value, &bytes) in line.iter_mut().zip(stored.as_chunks().0) {
+                        *value = f32::from_le_bytes(bytes);
+                    }
+                }
             }
-        });
+        }
+    });
     values
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn tilising_gives_the_bytes_of_packing_each_element() {
+        for (rows, cols) in [(1, 1), (33, 50), (64, 32), (5, 81)] {
+            let shape = Shape::new(rows, cols);
+            let values: Vec<f32> = (0..rows * cols).map(|at| (at as f32).sin()).collect();
+            for format in [Format::Bfp8, Format::Bf16, Format::Fp32] {
+                let wanted = pack(shape, format, 0.5, |row, col| values[row * cols + col]);
+                assert_eq!(tilise(shape, format, 0.5, &values), wanted);
+            }
+        }
+    }
 
     #[test]
     fn a_ragged_matrix_comes_back_and_the_rest_is_padding() {

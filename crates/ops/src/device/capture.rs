@@ -19,7 +19,7 @@ use crate::ir::{InputTensor, Io, PatchPoint, Storage, Value};
 use crate::passes::allocate::{BufferId, BufferPlan, Guard, Region};
 use crate::passes::encode::Relocation;
 use crate::roofline::Work;
-use crate::tiles::{Used, index_pages, pack, unpack};
+use crate::tiles::{Used, index_pages, tilise, unpack};
 
 /// A state that the graph names, in whose place a run can bind another.
 struct StateSlot {
@@ -147,20 +147,14 @@ impl TensixCapture {
             let (value, bytes) = match *input {
                 InputTensor::Unused => continue,
                 InputTensor::Values(value) => {
-                    let given = values(place);
-                    let cols = value.shape.cols;
                     // Padding may share an exponent with real values.
                     let padding = if value.format == Format::Bfp8 {
                         0.0
                     } else {
                         self.backend.target.padding()
                     };
-                    (
-                        value,
-                        pack(value.shape, value.format, padding, |row, col| {
-                            given[row * cols + col]
-                        }),
-                    )
+                    let bytes = tilise(value.shape, value.format, padding, values(place));
+                    (value, bytes)
                 }
                 InputTensor::Indices(value) => (
                     value,
