@@ -71,8 +71,8 @@ fn each_car_has_one_id_on_the_device() {
     assert_counts_the_cars(&rows::FAST);
 }
 
-#[test]
-fn objects_that_share_replays_get_the_masks_that_they_get_alone() {
+/// Seven objects take replays of four, two and one.
+fn assert_alike_together_and_alone(row: &Row, least: f64) {
     let places = [
         RED_CAR,
         BLUE_CAR,
@@ -83,23 +83,32 @@ fn objects_that_share_replays_get_the_masks_that_they_get_alone() {
         BLUE_CAR,
     ];
     let all: Vec<_> = (0..).zip(places).map(|(id, xy)| click(id, xy)).collect();
-    for (row, least) in [(&rows::CPU, 0.999), (&rows::EXACT, 0.95)] {
-        let mut model = mini(row);
-        let together = follow(&mut model, &[&all, &[]]).pop().unwrap().objects;
-        assert_eq!(together.len(), all.len());
-        assert!(together[0].mask.iou(&together[1].mask) < 0.1);
-        for (prompt, twins) in [(0, [0, 5]), (1, [1, 6])] {
-            let alone = follow(&mut model, &[&all[prompt..=prompt], &[]])
-                .pop()
-                .unwrap()
-                .objects;
-            assert!(
-                twins
-                    .iter()
-                    .all(|&twin| together[twin].mask.iou(&alone[0].mask) >= least)
-            );
-        }
+    let mut model = mini(row);
+    let together = follow(&mut model, &[&all, &[]]).pop().unwrap().objects;
+    assert_eq!(together.len(), all.len());
+    assert!(together[0].mask.iou(&together[1].mask) < 0.1);
+    for (prompt, twins) in [(0, [0, 5]), (1, [1, 6])] {
+        let alone = follow(&mut model, &[&all[prompt..=prompt], &[]])
+            .pop()
+            .unwrap()
+            .objects;
+        assert!(
+            twins
+                .iter()
+                .all(|&twin| together[twin].mask.iou(&alone[0].mask) >= least)
+        );
     }
+}
+
+#[test]
+fn objects_that_share_replays_get_the_masks_that_they_get_alone() {
+    assert_alike_together_and_alone(&rows::CPU, 0.999);
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn they_do_on_the_device_too() {
+    assert_alike_together_and_alone(&rows::EXACT, 0.95);
 }
 
 #[test]

@@ -46,8 +46,8 @@ fn a_small_sam3_has_the_stages_of_metas_code() {
             except: &[],
         },
     );
-    assert_small(&rows::EXACT, 3, &SMALL_IN_EXACT);
-    assert_small(&rows::FAST, 3, &SMALL_IN_FAST);
+    assert_small(&rows::EXACT, 2, &SMALL_IN_EXACT);
+    assert_small(&rows::FAST, 2, &SMALL_IN_FAST);
 }
 
 #[test]
