@@ -109,7 +109,15 @@ fn a_further_phrase_runs_only_what_is_new() {
         steps.dedup();
         steps
     };
-    assert_eq!(steps("car"), ["image encoder", "text encoder", "detector"]);
+    assert_eq!(
+        steps("car"),
+        [
+            "constant layers",
+            "image encoder",
+            "text encoder",
+            "detector"
+        ]
+    );
     assert_eq!(steps("tree"), ["text encoder", "detector"]);
     assert_eq!(steps(" CAR"), ["detector"]);
 }

@@ -1,10 +1,8 @@
 //! SAM 3 against Meta's code, on each device and in each precision. The ignored tests are those of `make verify`.
 
-use std::time::Duration;
-
-use lensing::graph::{Matrix, Shape, Stages};
-use lensing::model::{Model, SegmentByPhrase};
-use lensing::{Image, Prompt};
+use lensing::graph::Stages;
+use lensing::model::{Model, Pending, SegmentByPhrase};
+use lensing::{AnyModel, Image, Prompt};
 use lensing_model_sam3::{Parts, Sam3};
 use lensing_tests::answers::assert_agrees;
 use lensing_tests::data;
@@ -39,6 +37,11 @@ macro_rules! row {
             }
 
             #[test]
+            fn no_bit_depends_on_the_other_phrases() {
+                assert_independent(&$row);
+            }
+
+            #[test]
             #[ignore = "takes minutes on the emulator"]
             fn mini_finds_the_instances_of_upstream_in_every_scene() {
                 assert_agrees(&mut $row.load("mini"), ALL_SCENES, &$row.agreement);
@@ -62,13 +65,13 @@ fn load(parts: lensing_model_sam3::Result<Parts>, row: &Row) -> Sam3 {
     Sam3::new(parts.unwrap(), row.device().backend()).unwrap()
 }
 
-/// Users' masks come from another capture than the stage `mask_logits`, through a state that is bfp8 in `fast`.
+/// Users' masks come from other ops than the stage `mask_logits`, and from a capture that keeps no stages.
 fn assert_stages_and_masks(model: &mut Sam3, golden: &str, limits: &Limits) {
     let golden = Golden::open(&data(golden));
     let (image, prompt) = golden.request();
     let image = model.preparer().prepare(&image).unwrap();
     let found = model
-        .segment_all(&image, &[prompt], Stages::Keep)
+        .segment_all(&image, std::slice::from_ref(&prompt), Stages::Keep)
         .unwrap()
         .remove(0)
         .finish();
@@ -79,18 +82,8 @@ fn assert_stages_and_masks(model: &mut Sam3, golden: &str, limits: &Limits) {
         .iter()
         .find(|stage| stage.0 == "mask_logits")
         .unwrap();
-    let Shape { rows, cols } = stage.shape();
-    let queries: Vec<_> = (0..cols as u32).collect();
-    let batches = model
-        .mask_logits(&queries, &mut Duration::default())
-        .unwrap();
-    let joined = |row| {
-        batches
-            .iter()
-            .flat_map(move |batch| batch.row(row))
-            .take(cols)
-    };
-    let logits = Matrix::new(stage.shape(), (0..rows).flat_map(joined).copied().collect());
+    let queries: Vec<_> = (0..stage.shape().cols as u32).collect();
+    let logits = model.mask_logits(&image, &prompt, &queries).unwrap();
     let error = golden.error(name, &logits);
     println!("users' masks     {error:9.2e} of {}", limits.of(name));
     assert!(error <= limits.of(name));
@@ -123,4 +116,39 @@ fn assert_repeatable(row: &Row) {
         &all.instances()[..first.instances().len()],
         first.instances()
     );
+}
+
+/// Eight phrases fill a batch. The next is too long for one, and the last two, of which one has a box, go together.
+fn assert_independent(row: &Row) {
+    let mut model = AnyModel::from(row.load("mini"));
+    let finds_nothing = |phrase: &str| Prompt::new(phrase).threshold(1.0);
+    let mut prompts = [
+        "car", "tree", "red car", "sign", "tree", "person", "car", "person",
+    ]
+    .map(finds_nothing)
+    .to_vec();
+    prompts[5] = Prompt::new("person");
+    prompts.extend([
+        finds_nothing(&"red car ".repeat(20)),
+        finds_nothing("tree"),
+        Prompt::new("car").unlike([10.0, 10.0, 90.0, 90.0]),
+    ]);
+    let image = model.prepare(&crate::scene()).unwrap();
+    let mut answer = |prompts: &[Prompt]| -> Vec<_> {
+        let segmenter = model.phrase_segmenter().unwrap();
+        let answers = segmenter.segment_all(&image, prompts, Stages::Skip);
+        answers.unwrap().into_iter().map(Pending::finish).collect()
+    };
+    let together = answer(&prompts);
+    let phrases = together.iter().map(|found| found.phrase());
+    assert!(phrases.eq(prompts.iter().map(|prompt| &prompt.phrase)));
+    for place in [5, 10] {
+        let alone = answer(&prompts[place..=place]).remove(0);
+        assert!(!alone.instances().is_empty());
+        assert_eq!(alone.presence(), together[place].presence());
+        assert_eq!(alone.instances(), together[place].instances());
+    }
+    for (place, twin) in [(0, 6), (1, 4), (1, 9), (5, 7)] {
+        assert_eq!(together[place].presence(), together[twin].presence());
+    }
 }

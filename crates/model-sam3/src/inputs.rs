@@ -7,6 +7,7 @@ use lensing_model::{Example, Prepared};
 use rayon::prelude::*;
 
 use crate::Config;
+use crate::network::ROW_MULTIPLE;
 use crate::tokenizer::PADDING;
 
 fn normalised(level: u8) -> f32 {
@@ -48,24 +49,59 @@ pub fn patches(resized: &Image, config: &Config, mut values: Vec<f32>) -> Vec<f3
     values
 }
 
-/// What the prompt graph takes besides the phrase's features.
-pub struct PromptInputs {
-    key_mask: Vec<f32>,
-    mean_weights: Vec<f32>,
+/// A prompt's real tokens, and after them padding.
+pub struct PromptTokens {
+    pub values: Vec<f32>,
+    pub key_mask: Vec<f32>,
+}
+
+impl PromptTokens {
+    /// `text` has a row for each of `ids`. Attention does not care where a key lies, so their padding is left out.
+    pub fn new(ids: &[u32], text: &Matrix, geometry: &Matrix) -> Self {
+        let width = text.shape().cols;
+        let words = (0..ids.len()).filter(|&place| ids[place] != PADDING);
+        let mut values: Vec<f32> = words.flat_map(|place| text.row(place)).copied().collect();
+        values.extend(geometry.values());
+        let mut key_mask = vec![0.0; values.len() / width];
+        key_mask.resize(key_mask.len().next_multiple_of(ROW_MULTIPLE), MASKED);
+        values.resize(key_mask.len() * width, 0.0);
+        Self { values, key_mask }
+    }
+
+    /// With the padding.
+    pub fn count(&self) -> usize {
+        self.key_mask.len()
+    }
+
+    /// The first inputs of each graph that reads one prompt.
+    pub fn inputs(&self) -> [Input<'_>; 2] {
+        [Input::Values(&self.values), Input::Values(&self.key_mask)]
+    }
+}
+
+/// What the decoder takes: the tokens of `prompts`, their key mask, and for each a row of weights that takes its mean.
+pub fn decoder_inputs(prompts: &[&PromptTokens]) -> [Vec<f32>; 3] {
+    let [mut values, mut key_mask, mut mean_weights] = [const { Vec::new() }; 3];
+    for (place, prompt) in prompts.iter().enumerate() {
+        values.extend(&prompt.values);
+        key_mask.extend(&prompt.key_mask);
+        let real = prompt.key_mask.iter().filter(|&&mask| mask == 0.0).count();
+        let mut row = vec![0.0; prompts.len() * prompt.count()];
+        row[place * prompt.count()..][..real].fill(1.0 / real as f32);
+        mean_weights.extend(row);
+    }
+    [values, key_mask, mean_weights]
+}
+
+/// What the geometry encoder takes.
+pub struct ExampleInputs {
     boxes_cxcywh: Vec<f32>,
     roi_weights: Vec<f32>,
     labels: Vec<u32>,
 }
 
-impl PromptInputs {
-    pub fn new(ids: &[u32], examples: &[Example], image: &Prepared, config: &Config) -> Self {
-        // After the phrase come the examples and the geometry encoder's class token.
-        let seen: Vec<bool> = ids
-            .iter()
-            .map(|&id| id != PADDING)
-            .chain(vec![true; examples.len() + 1])
-            .collect();
-        let share = 1.0 / seen.iter().filter(|&&seen| seen).count() as f32;
+impl ExampleInputs {
+    pub fn new(examples: &[Example], image: &Prepared, config: &Config) -> Self {
         let (width, height) = (image.width() as f32, image.height() as f32);
         let relative = |example: &Example| {
             let [x0, y0, x1, y1] = example.box_xyxy;
@@ -80,14 +116,6 @@ impl PromptInputs {
         let side = config.vit().side();
         let bins = config.geometry.roi_size;
         Self {
-            key_mask: seen
-                .iter()
-                .map(|&seen| if seen { 0.0 } else { MASKED })
-                .collect(),
-            mean_weights: seen
-                .iter()
-                .map(|&seen| if seen { share } else { 0.0 })
-                .collect(),
             roi_weights: boxes
                 .iter()
                 .flat_map(|&cxcywh| roi_weights(cxcywh, side, bins))
@@ -100,17 +128,12 @@ impl PromptInputs {
         }
     }
 
-    /// All inputs of the prompt graph, in its order.
-    pub fn with<'a>(&'a self, text: &'a Matrix) -> Vec<Input<'a>> {
-        let mut inputs = [text.values(), &self.key_mask, &self.mean_weights]
-            .map(Input::Values)
-            .to_vec();
-        if !self.labels.is_empty() {
-            let boxes = Input::Values(&self.boxes_cxcywh);
-            let rois = Input::Values(&self.roi_weights);
-            inputs.extend([boxes, rois, Input::Indices(&self.labels)]);
-        }
-        inputs
+    pub fn inputs(&self) -> [Input<'_>; 3] {
+        [
+            Input::Values(&self.boxes_cxcywh),
+            Input::Values(&self.roi_weights),
+            Input::Indices(&self.labels),
+        ]
     }
 }
 

@@ -10,6 +10,7 @@ mod inputs;
 mod layout;
 mod network;
 mod parts;
+mod phrases;
 mod prepared;
 mod segmenter;
 mod synthetic;

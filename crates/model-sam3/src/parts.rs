@@ -9,6 +9,7 @@ use lensing_weights::{Checkpoint, ModelFiles};
 
 use crate::layout::{Layout, Tensors};
 use crate::network::{Graphs, Pass};
+use crate::phrases;
 use crate::{Config, Error, Result, Tokenizer, synthetic};
 
 const MINI_CONFIG: &str = include_str!("../mini/config.json");
@@ -171,7 +172,8 @@ impl Parts {
 fn check_tensors(config: &Config, weights: &Weights, layout: Layout) -> lensing_graph::Result<()> {
     let checked = weights.check(&SPARE, |weights| {
         let network = Graphs::new(config.clone(), weights.clone(), None);
-        for pass in [Pass::Image, Pass::Text, Pass::Prompt { examples: 1 }] {
+        let examples = Pass::Geometry { examples: 1 };
+        for pass in phrases::passes(1).into_iter().chain([examples]) {
             network.graph(pass)?;
         }
         Ok(())

@@ -1,33 +1,29 @@
-//! Answers prompts: runs the network's captures, remembers what can be used again, and chooses the instances.
+//! SAM 3 as a model: its tasks, and what it remembers of the last image and of earlier phrases.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lensing_graph::{Backend, Grid, Input, Matrix, Outputs, Stages, Weights};
+use lensing_graph::{Backend, Grid, Input, Matrix, Stages, Weights};
 use lensing_media::Image;
 use lensing_model::track::Track;
 use lensing_model::{
-    BuiltIn, Clicks, Decoded, Error, Instance, Listener, Model, NamedStages, Pending, Prepared,
-    Preparer, Prompt, Receiver, Result, Role, SegmentByClick, SegmentByPhrase, Segmentation,
-    Session, Timing, Workload, box_in_pixels, saturates, sigmoid, timed,
+    BuiltIn, Clicks, Decoded, Error, Instance, Listener, Model, NamedStages, Prepared, Preparer,
+    Prompt, Receiver, Result, SegmentByClick, SegmentByPhrase, Session, Timing, Workload,
 };
 use lensing_model_sam2::{Batch, Replay};
 use lensing_weights::Checkpoint;
 use lru::LruCache;
 use rayon::prelude::*;
 
-use crate::inputs::{self, PromptInputs};
 use crate::layout::Layout;
 use crate::network::{ClickBranch, Graphs, Pass};
 use crate::parts::Contents;
 use crate::prepared::{self, ImageInput};
-use crate::{Config, Parts, Tokenizer, tokenizer, tracker};
+use crate::{Config, Parts, Tokenizer, inputs, phrases, tracker};
 
-/// How many masks one run of a mask capture gives. Only those cross the bus, so few instances get a small one.
-const MASK_CAPACITIES: [usize; 3] = [4, 16, 64];
 const CACHED_PHRASES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
-/// Enough for the text, image, mask, click and tracking captures, and for several numbers of example boxes.
+/// Enough for every size of batch and of mask head, for clicks and tracking, and for several numbers of example boxes.
 const CACHED_CAPTURES: usize = 32;
 
 /// The small SAM 3 that knows drawn street scenes, and the full-size network with generated weights.
@@ -47,9 +43,13 @@ pub const BUILT_IN: &[BuiltIn] = &[
 /// A SAM 3 on a backend.
 pub struct Sam3 {
     pub(crate) session: Session<Graphs>,
-    tokenizer: Tokenizer,
+    pub(crate) tokenizer: Tokenizer,
     /// Text features by token ids.
-    phrases: LruCache<Vec<u32>, Matrix>,
+    pub(crate) phrases: LruCache<Vec<u32>, Matrix>,
+    /// Whether [`Pass::Constants`] has run.
+    has_constants: bool,
+    /// The geometry encoder's result for the encoded image, without example boxes.
+    pub(crate) plain_geometry: Option<Matrix>,
     /// The resized image whose features are in the network's states.
     encoded: Option<Image>,
     /// Whether the click head has that image's features too.
@@ -58,26 +58,6 @@ pub struct Sam3 {
     click_refusal: Option<String>,
     preparer: Preparer,
     contents: Contents,
-}
-
-/// What the detector makes of one prompt.
-pub(crate) struct Queries {
-    /// One for each query.
-    pub scores: Vec<f32>,
-    presence: f32,
-    /// Its other results.
-    outputs: Outputs,
-    phrase_was_cut: bool,
-    stages: NamedStages,
-}
-
-/// The mask capture that a run for so many `masks` takes.
-pub(crate) fn mask_capacity(masks: usize) -> usize {
-    let [.., max_capacity] = MASK_CAPACITIES;
-    let fitting = MASK_CAPACITIES
-        .into_iter()
-        .find(|&capacity| capacity >= masks);
-    fitting.unwrap_or(max_capacity)
 }
 
 impl Sam3 {
@@ -106,6 +86,8 @@ impl Sam3 {
             session,
             tokenizer,
             phrases: LruCache::new(CACHED_PHRASES),
+            has_constants: false,
+            plain_geometry: None,
             encoded: None,
             is_ready_for_clicks: false,
             click_refusal,
@@ -114,105 +96,19 @@ impl Sam3 {
         })
     }
 
-    fn config(&self) -> &Config {
+    pub(crate) fn config(&self) -> &Config {
         self.session.network.config()
     }
 
-    /// Runs the detector.
-    pub(crate) fn query(
-        &mut self,
-        image: &Prepared,
-        prompt: &Prompt,
-        stages: Stages,
-        timing: &mut Timing,
-    ) -> Result<Queries> {
-        prompt.check(image.width(), image.height())?;
-        if tokenizer::clean(&prompt.phrase).is_empty() {
-            let problem = "a phrase is empty once its HTML entities are read; name what to find";
-            return Err(Error::input(problem).in_field("prompts"));
+    /// This is part of loading, so its time counts for no request.
+    fn run_constant_layers(&mut self) -> Result<()> {
+        if !self.has_constants {
+            let mut spent = Duration::ZERO;
+            self.session
+                .run(Pass::Constants, Stages::Skip, &[], &mut spent)?;
+            self.has_constants = true;
         }
-        let mut kept = self.encode_image(image.input()?, stages, timing)?;
-        let (tokens, inputs) = timed(&mut timing.preprocess, || {
-            let tokens = self
-                .tokenizer
-                .encode(&prompt.phrase, self.config().text.max_position_embeddings);
-            let inputs = PromptInputs::new(&tokens.ids, &prompt.examples, image, self.config());
-            (tokens, inputs)
-        });
-        let text = self.phrases.try_get_or_insert(tokens.ids.clone(), || {
-            let ids = [Input::Indices(&tokens.ids)];
-            let mut outputs =
-                self.session
-                    .run(Pass::Text, Stages::Skip, &ids, &mut timing.prompt)?;
-            outputs.take("text")
-        })?;
-        let pass = Pass::Prompt {
-            examples: prompt.examples.len(),
-        };
-        let mut outputs = self
-            .session
-            .run(pass, stages, &inputs.with(text), &mut timing.prompt)?;
-        if stages == Stages::Keep {
-            kept.push(("text".into(), text.clone()));
-            kept.extend(outputs.clone());
-        }
-
-        let logits = outputs.take("class_logits")?;
-        let presence = sigmoid(outputs.take("presence_logit")?.values()[0]);
-        let scores: Vec<f32> = logits
-            .values()
-            .iter()
-            .map(|&logit| sigmoid(logit) * presence)
-            .collect();
-        Ok(Queries {
-            scores,
-            presence,
-            outputs,
-            phrase_was_cut: tokens.cut,
-            stages: kept,
-        })
-    }
-
-    fn answer(
-        &mut self,
-        image: &Prepared,
-        prompt: &Prompt,
-        stages: Stages,
-    ) -> Result<Pending<Segmentation>> {
-        let mut timing = image.timing();
-        let Queries {
-            scores,
-            presence,
-            mut outputs,
-            phrase_was_cut,
-            stages: kept,
-        } = self.query(image, prompt, stages, &mut timing)?;
-        let boxes = outputs.take("boxes_cxcywh")?;
-        let threshold = prompt.threshold.unwrap_or(self.default_threshold());
-        let is_saturated = saturates(scores.iter().copied(), scores.len());
-        let mut chosen = ranked(&scores, threshold);
-        let omitted = chosen.len().saturating_sub(prompt.max_instances);
-        chosen.truncate(prompt.max_instances);
-        let logits = self.mask_logits(&chosen, &mut timing.prompt)?;
-        let score_and_box = |&query: &u32| {
-            (
-                scores[query as usize],
-                box_in_pixels(boxes.row(query as usize), image),
-            )
-        };
-        let chosen: Vec<_> = chosen.iter().map(score_and_box).collect();
-
-        let phrase = prompt.phrase.clone();
-        let columns = self.session.network.mask_grid().width;
-        let size = (image.width(), image.height());
-        Ok(Pending::new(move || {
-            let instances = timed(&mut timing.postprocess, || {
-                instances(&chosen, &logits, columns, size)
-            });
-            Segmentation::new(&phrase, presence, instances, timing, kept)
-                .with_cuts(phrase_was_cut, omitted)
-        })
-        .with_saturation(is_saturated))
+        Ok(())
     }
 
     /// Brings the features of `image` into the network's states, and returns the stages that are kept.
@@ -228,12 +124,14 @@ impl Sam3 {
         // A run that fails may leave the states half written.
         self.encoded = None;
         self.is_ready_for_clicks = false;
-        let outputs = self.session.run(
+        self.run_constant_layers()?;
+        let mut outputs = self.session.run(
             Pass::Image,
             stages,
             &[Input::Values(&image.patches)],
             &mut timing.image,
         )?;
+        self.plain_geometry = Some(outputs.take("geometry")?);
         self.encoded = Some(image.resized.clone());
         let mut kept = Vec::new();
         if stages == Stages::Keep {
@@ -259,48 +157,24 @@ impl Sam3 {
         self.is_ready_for_clicks = true;
         Ok(outputs.into_iter().collect())
     }
-
-    /// The logits of the masks of `queries` from the last prompt, a batch at a time. Instances are made of these,
-    /// and not of the stage of that name, which does not pass through the states.
-    pub fn mask_logits(
-        &mut self,
-        queries: &[u32],
-        spent: &mut Duration,
-    ) -> lensing_graph::Result<Vec<Matrix>> {
-        let [.., max_capacity] = MASK_CAPACITIES;
-        let run = |batch: &[u32]| {
-            let capacity = mask_capacity(batch.len());
-            let mut rows = batch.to_vec();
-            rows.resize(capacity, 0);
-            let pass = Pass::Masks { capacity };
-            let inputs = [Input::Indices(&rows)];
-            let mut outputs = self.session.run(pass, Stages::Skip, &inputs, spent)?;
-            outputs.take("mask_logits")
-        };
-        queries.chunks(max_capacity).map(run).collect()
-    }
-}
-
-/// The passes for a phrase whose instances fit a mask capture of `capacity`.
-fn passes(capacity: usize) -> [Pass; 4] {
-    [
-        Pass::Image,
-        Pass::Text,
-        Pass::Prompt { examples: 0 },
-        Pass::Masks { capacity },
-    ]
 }
 
 impl Model for Sam3 {
-    /// For a phrase with ten instances.
     fn workloads(&self) -> Result<Vec<Workload>> {
-        let roles = [Role::Image, Role::Text, Role::Prompt, Role::Prompt];
-        let passes = passes(MASK_CAPACITIES[1]);
-        Ok(self.session.workloads(passes.into_iter().zip(roles))?)
+        let once = self.phrase_workloads(1, 1)?.into_iter();
+        Ok(once.map(|(workload, _)| workload).collect())
+    }
+
+    fn phrase_workloads(&self, count: usize, with_masks: usize) -> Result<Vec<(Workload, usize)>> {
+        let runs = phrases::typical_runs(self.config(), count, with_masks);
+        let passes = runs.iter().map(|&(pass, role, _)| (pass, role));
+        let workloads = self.session.workloads(passes)?.into_iter();
+        Ok(workloads.zip(runs.iter().map(|run| run.2)).collect())
     }
 
     fn warm_up(&mut self) -> Result<()> {
-        self.session.warm_up(passes(MASK_CAPACITIES[0]))?;
+        let capacity = phrases::mask_capacity(self.config(), 1);
+        self.session.warm_up(phrases::passes(capacity))?;
         if self.click_refusal.is_none() {
             self.session
                 .warm_up([Pass::ClickNeck, Pass::Clicks(Batch::CLICK)])?;
@@ -418,18 +292,12 @@ impl SegmentByPhrase for Sam3 {
         stages: Stages,
         receive: Receiver,
     ) -> Result<()> {
-        for (place, prompt) in prompts.iter().enumerate() {
-            let stages = if place == 0 { stages } else { Stages::Skip };
-            if receive(self.answer(image, prompt, stages)?).is_break() {
-                break;
-            }
-        }
-        Ok(())
+        self.answer_all(image, prompts, stages, receive)
     }
 }
 
 /// The queries that score above `threshold`, best first.
-fn ranked(scores: &[f32], threshold: f32) -> Vec<u32> {
+pub(crate) fn ranked(scores: &[f32], threshold: f32) -> Vec<u32> {
     let mut queries: Vec<usize> = (0..scores.len())
         .filter(|&query| scores[query] > threshold)
         .collect();
@@ -437,20 +305,17 @@ fn ranked(scores: &[f32], threshold: f32) -> Vec<u32> {
     queries.into_iter().map(|query| query as u32).collect()
 }
 
-/// Enlarges each mask. `logits` have a column for each of `chosen`, and the last matrix may have columns to spare.
-fn instances(
+/// Enlarges each mask. `logits` have a column for each of `chosen`, and may have columns to spare.
+pub(crate) fn instances(
     chosen: &[(f32, [f32; 4])],
-    logits: &[Matrix],
+    logits: &Matrix,
     mask_width: usize,
     (width, height): (u32, u32),
 ) -> Vec<Instance> {
-    let columns = logits
-        .iter()
-        .flat_map(|batch| (0..batch.shape().cols).map(move |column| (batch, column)));
-    let instance = |((batch, column), &(score, box_xyxy)): ((&Matrix, usize), &(f32, [f32; 4]))| {
-        let logits: Vec<f32> = batch.values()[column..]
+    let instance = |(column, &(score, box_xyxy)): (usize, &(f32, [f32; 4]))| {
+        let logits: Vec<f32> = logits.values()[column..]
             .iter()
-            .step_by(batch.shape().cols)
+            .step_by(logits.shape().cols)
             .copied()
             .collect();
         Instance::new(
@@ -459,10 +324,5 @@ fn instances(
             lensing_media::mask_from_logits(&logits, mask_width, width, height),
         )
     };
-    columns
-        .collect::<Vec<_>>()
-        .into_par_iter()
-        .zip(chosen)
-        .map(instance)
-        .collect()
+    chosen.par_iter().enumerate().map(instance).collect()
 }

@@ -7,8 +7,9 @@ use lensing_model_sam2::{Frame, Head, Tracker};
 
 use crate::inputs;
 use crate::network::Pass;
+use crate::phrases::{mask_capacity, passes};
 use crate::prepared::ImageInput;
-use crate::segmenter::{Sam3, mask_capacity};
+use crate::segmenter::Sam3;
 
 const MAX_POINTS: usize = 16;
 /// So many frames are held in memory at most.
@@ -43,28 +44,13 @@ impl Track for Sam3 {
         threshold: f32,
         timing: &mut Timing,
     ) -> Result<Vec<Detected>> {
-        *timing += frame.timing();
-        let scores = self
-            .query(frame, &Prompt::new(phrase), Stages::Skip, timing)?
-            .scores;
-        let chosen = (0..scores.len() as u32).filter(|&query| scores[query as usize] > threshold);
-        let chosen: Vec<u32> = chosen.collect();
-        let batches = self.mask_logits(&chosen, &mut timing.prompt)?;
+        let found = self.scored_logits(frame, &Prompt::new(phrase), threshold, timing)?;
         let grid = self.session.network.mask_grid();
-        let columns = batches
-            .iter()
-            .flat_map(|batch| (0..batch.shape().cols).map(move |column| (batch, column)));
-        let detected = |((batch, column), &query): ((&Matrix, usize), &u32)| {
-            let logits = batch.values()[column..].iter().step_by(batch.shape().cols);
-            Detected {
-                score: scores[query as usize],
-                logits: Matrix::new(
-                    Shape::new(grid.height, grid.width),
-                    logits.copied().collect(),
-                ),
-            }
+        let detected = |(score, logits)| Detected {
+            score,
+            logits: Matrix::new(Shape::new(grid.height, grid.width), logits),
         };
-        Ok(columns.zip(&chosen).map(detected).collect())
+        Ok(found.into_iter().map(detected).collect())
     }
 
     fn encode<'a>(
@@ -93,11 +79,12 @@ impl Track for Sam3 {
     /// For one phrase, which finds each of the objects.
     fn frame_workloads(&self, objects: usize) -> Result<Vec<(Workload, usize)>> {
         let (tracker, rules) = self.session.network.tracker();
-        let capacity = mask_capacity(objects);
+        let capacity = mask_capacity(self.config(), objects);
+        let [.., detector, masks] = passes(capacity);
         let shared = [
             (Pass::Image, 1),
-            (Pass::Prompt { examples: 0 }, 1),
-            (Pass::Masks { capacity }, objects.div_ceil(capacity)),
+            (detector, 1),
+            (masks, 1),
             (Pass::ClickNeck, 1),
         ];
         let own = tracker

@@ -21,6 +21,17 @@ pub trait Model: Send {
         ))
     }
 
+    /// The graphs for an image with so many phrases, of which so many find something, each with how often it runs.
+    fn phrase_workloads(
+        &self,
+        _count: usize,
+        _with_masks: usize,
+    ) -> Result<Vec<(Workload, usize)>> {
+        Err(Error::input(
+            "only a model that segments by phrase takes --phrases; leave it out",
+        ))
+    }
+
     /// Moves the weights to the device now, so that no request has to wait for that.
     fn warm_up(&mut self) -> Result<()>;
 
@@ -185,6 +196,8 @@ impl Workload {
 /// What a graph is run once for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
+    /// The model, as it loads.
+    Load,
     /// A phrase, whatever the image.
     Text,
     /// An image, whatever the prompt.

@@ -17,6 +17,7 @@ pub mod relay;
 pub mod select;
 pub mod shuffle;
 pub mod splice;
+pub mod spread;
 pub mod stencil;
 pub mod tiles;
 pub mod top_k;
@@ -36,6 +37,7 @@ kernels! {
     gemv: GemvArgs,
     splice: SpliceArgs,
     select: SelectArgs,
+    spread: SpreadArgs,
     stencil: StencilArgs,
     delay: DelayArgs,
 }

@@ -37,7 +37,7 @@ fn op_report(capture: &Profile, op: &ProfiledOp) -> Value {
     })
 }
 
-fn capture_report(profile: &Profile) -> Value {
+fn capture_report((profile, runs): (&Profile, &u32)) -> Value {
     let times = |times: Times| {
         let [upload, replay, download] =
             [times.upload, times.replay, times.download].map(milliseconds);
@@ -45,6 +45,7 @@ fn capture_report(profile: &Profile) -> Value {
     };
     json!({
         "name": profile.name,
+        "runs": runs,
         "predicted": times(profile.predicted),
         "measured": profile.measured.map(times),
         "linears_share_of_peak": profile.linears_share_of_peak(),
@@ -54,7 +55,7 @@ fn capture_report(profile: &Profile) -> Value {
 
 pub fn report(run: &Run) -> Value {
     let headline = |totals: Totals| {
-        if run.frame_runs.is_some() {
+        if run.tracks {
             return json!({"frame_ms": milliseconds(totals.image)});
         }
         if run.decodes {
@@ -66,6 +67,7 @@ pub fn report(run: &Run) -> Value {
             "text_ms": milliseconds(totals.text),
             "image_ms": milliseconds(totals.image),
             "prompt_ms": milliseconds(totals.prompt),
+            "total_ms": milliseconds(totals.image + totals.prompt),
             "images_per_second": run.images_per_second(&totals),
         })
     };
@@ -80,10 +82,11 @@ pub fn report(run: &Run) -> Value {
         .clone()
         .map(|profile| (profile.name.clone(), profile.hash.as_str().into()));
     report["buffers"] = buffers.collect::<Map<_, _>>().into();
-    report["captures"] = profiles.clone().map(capture_report).collect();
-    for (place, &runs) in run.frame_runs.iter().flatten().enumerate() {
-        report["captures"][place]["runs"] = runs.into();
-    }
+    report["captures"] = profiles
+        .clone()
+        .zip(&run.repeats)
+        .map(capture_report)
+        .collect();
     report["ops"] = profiles
         .flat_map(|profile| profile.ops.iter().map(|op| op_report(profile, op)))
         .collect();

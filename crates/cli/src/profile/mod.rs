@@ -29,6 +29,13 @@ pub struct Arguments {
     #[arg(long, value_name = "COUNT", conflicts_with = "batch")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=Tracking::MAX_OBJECTS as i64))]
     objects: Option<u16>,
+    /// For a model that segments by phrase: the phrases about one image [default: 1]
+    #[arg(long, value_name = "N", conflicts_with_all = ["batch", "objects"])]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    phrases: Option<u16>,
+    /// How many of those phrases find something, and so need masks [default: all]
+    #[arg(long, value_name = "K", requires = "phrases")]
+    with_masks: Option<u16>,
     /// Predict for this clock [default: the card's, or 1350]
     #[arg(long, value_name = "MHZ")]
     clock: Option<u32>,
@@ -59,8 +66,12 @@ struct Run {
     profiles: Vec<Profile>,
     /// The role of each profile.
     roles: Vec<Role>,
-    /// For a frame of tracking: how often each profile's capture runs.
-    frame_runs: Option<Vec<u32>>,
+    /// How often each runs.
+    repeats: Vec<u32>,
+    /// The phrases and how many of them have masks, if `--phrases` gave them.
+    phrases: Option<(u16, u16)>,
+    /// Whether it is one frame of tracking.
+    tracks: bool,
     /// Whether the model writes its answer pass by pass.
     decodes: bool,
     /// Whether `--only` left parts out, so that the totals are not those of a request.
@@ -84,14 +95,15 @@ impl Run {
     fn totals(&self) -> (Totals, Option<Totals>) {
         let sum = |time: fn(&Profile) -> Option<Duration>| {
             let [mut text, mut image, mut prompt, mut pass] = [Duration::ZERO; 4];
-            for (place, (profile, role)) in self.profiles.iter().zip(&self.roles).enumerate() {
-                let runs = self.frame_runs.as_ref().map_or(1, |runs| runs[place]);
+            let runs = self.roles.iter().zip(&self.repeats);
+            for (profile, (role, &repeats)) in self.profiles.iter().zip(runs) {
                 *match role {
+                    Role::Load => continue,
                     Role::Text => &mut text,
                     Role::Image => &mut image,
                     Role::Prompt => &mut prompt,
                     Role::Pass => &mut pass,
-                } += time(profile)? * runs;
+                } += time(profile)? * repeats;
             }
             Some(Totals {
                 text,
@@ -118,10 +130,15 @@ impl Run {
                 "{:.3} ms for the parts that --only chose",
                 text + image + prompt + pass
             )
-        } else if self.frame_runs.is_some() {
+        } else if self.tracks {
             format!("a frame {image:.3} ms, {:.1} frames/s", 1000.0 / image)
         } else if let Some(rate) = self.images_per_second(totals) {
             format!("{image:.3} ms, {rate:.0} images/s")
+        } else if let Some((count, with_masks)) = self.phrases {
+            format!(
+                "image {image:.3} ms, phrases {prompt:.3} ms; image and {count} phrases, {with_masks} with masks, {:.3} ms",
+                image + prompt
+            )
         } else if self.decodes {
             format!(
                 "prefill {:.3} ms, of which the vision tower {image:.3} ms; pass {pass:.3} ms",
@@ -137,19 +154,18 @@ impl Run {
 
     fn tables(&self, summary: bool) -> String {
         let mut text = String::new();
-        for (place, profile) in self.profiles.iter().enumerate() {
+        for (profile, repeats) in self.profiles.iter().zip(&self.repeats) {
             let ops = if summary {
                 profile.summary()
             } else {
                 profile.to_string()
             };
-            let runs = self
-                .frame_runs
-                .as_ref()
-                .map(|runs| runs[place])
-                .filter(|&runs| runs > 1);
-            let runs = runs.map_or(String::new(), |runs| format!(", {runs} times a frame"));
-            text += &format!("The {} on {}{runs}\n{ops}\n\n", profile.name, self.device);
+            let times = match (repeats, self.tracks) {
+                (1, _) => String::new(),
+                (_, true) => format!(", {repeats} times a frame"),
+                (_, false) => format!(", {repeats} times"),
+            };
+            text += &format!("The {} on {}{times}\n{ops}\n\n", profile.name, self.device);
         }
         let (predicted, measured) = self.totals();
         text += &format!(
@@ -168,8 +184,11 @@ fn milliseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e6
 }
 
-/// The model's graphs, and the images in one run.
-fn workloads(arguments: &Arguments) -> Result<(Vec<Workload>, usize)> {
+/// The model's graphs with how often each runs, and the images in one run.
+fn workloads(
+    arguments: &Arguments,
+    phrases: Option<(u16, u16)>,
+) -> Result<(Vec<(Workload, usize)>, usize)> {
     let Arguments {
         model,
         setting,
@@ -182,22 +201,35 @@ fn workloads(arguments: &Arguments) -> Result<(Vec<Workload>, usize)> {
             batch.is_none(),
             "an ONNX model takes its batch from its inputs; leave out --batch"
         );
+        ensure!(
+            phrases.is_none(),
+            "an ONNX model takes no phrases; leave out --phrases"
+        );
         let program = onnx.import(model, &onnx.open(model)?, setting.size)?;
         let images = match program.shapes().next() {
             Some(&[images, _, _, _, ..]) => images,
             _ => 1,
         };
         return Ok((
-            vec![Workload::new("model", Role::Image, program.graph().clone())],
+            vec![(
+                Workload::new("model", Role::Image, program.graph().clone()),
+                1,
+            )],
             images,
         ));
     }
     onnx.refuse()?;
     // Nothing is captured on this device.
     let model = setting.load(model, &Device::open("cpu", Precision::Exact)?)?;
-    let workloads =
-        batch.map_or_else(|| model.workloads(), |images| model.batch_workloads(images))?;
-    Ok((workloads, batch.unwrap_or(1)))
+    let once = |workloads: Vec<Workload>| workloads.into_iter().map(|it| (it, 1)).collect();
+    let runs = match (phrases, batch) {
+        (Some((count, with_masks)), _) => {
+            model.phrase_workloads(count.into(), with_masks.into())?
+        }
+        (None, Some(images)) => once(model.batch_workloads(*images)?),
+        (None, None) => once(model.workloads()?),
+    };
+    Ok((runs, batch.unwrap_or(1)))
 }
 
 /// The graphs of one frame of tracking, and how often each runs.
@@ -230,36 +262,36 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .as_deref()
         .map(|path| Output::new(path, &[model]))
         .transpose()?;
+    let phrases = arguments
+        .phrases
+        .map(|count| (count, arguments.with_masks.unwrap_or(count)));
+    ensure!(
+        phrases.is_none_or(|(count, with_masks)| with_masks <= count),
+        "--with-masks is more than --phrases; give at most as many"
+    );
     let mut profiler = setting.profiler(*clock)?;
     profiler.redo_every(arguments.redo_every.unwrap_or(0));
     if arguments.every_launch {
         profiler.every_launch();
     }
-    let (workloads, runs, images) = match arguments.objects {
-        Some(objects) => {
-            let (workloads, runs) = frame_workloads(arguments, objects.into())?
-                .into_iter()
-                .unzip();
-            (workloads, runs, 1)
-        }
-        None => {
-            let (workloads, images) = workloads(arguments)?;
-            (workloads, Vec::new(), images)
-        }
+    let (runs, images) = match arguments.objects {
+        Some(objects) => (frame_workloads(arguments, objects.into())?, 1),
+        None => workloads(arguments, phrases)?,
     };
+    let (workloads, counts): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
 
     let (bar, listener) = progress::bar();
     profiler.on_progress(listener);
     profiler.only(only.iter().map(|part| part.trim()));
     let mut profiles = Vec::new();
     let mut roles = Vec::new();
-    let mut frame_runs = Vec::new();
-    for (place, workload) in workloads.iter().enumerate() {
+    let mut repeats = Vec::new();
+    for (workload, count) in workloads.iter().zip(counts) {
         let profile = profiler.profile_workload(workload)?;
         if !profile.ops.is_empty() {
             profiles.push(profile);
             roles.push(workload.role);
-            frame_runs.extend(runs.get(place).map(|&runs| runs as u32));
+            repeats.push(count as u32);
         }
     }
     drop(bar);
@@ -276,7 +308,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let run = Run {
         profiles,
         roles,
-        frame_runs: arguments.objects.map(|_| frame_runs),
+        repeats,
+        phrases,
+        tracks: arguments.objects.is_some(),
         decodes,
         is_partial: !only.is_empty(),
         device: profiler.device(),

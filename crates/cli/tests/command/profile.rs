@@ -15,6 +15,38 @@ fn json(user: &User, arguments: &[&str]) -> Value {
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
+/// The predicted time of one run of a capture.
+fn milliseconds(capture: &Value) -> f64 {
+    let parts = capture["predicted"].as_object().unwrap().values();
+    parts.map(|part| part.as_f64().unwrap()).sum()
+}
+
+#[test]
+fn many_phrases_count_each_capture_as_often_as_it_runs() {
+    let flags = ["--model", "mini", "--phrases", "5", "--with-masks", "2"];
+    let report = json(&User::new(), &[&["profile"], &flags[..]].concat());
+    let captures = report["captures"].as_array().unwrap();
+    let runs = |capture: &Value| capture["runs"].as_u64().unwrap();
+    let named = captures
+        .iter()
+        .map(|it| (it["name"].as_str().unwrap(), runs(it)));
+    assert_eq!(
+        named.collect::<Vec<_>>(),
+        [
+            ("constant layers", 1),
+            ("image encoder", 1),
+            ("text encoder", 5),
+            ("fusion encoder", 4),
+            ("decoder for 4 phrases", 1),
+            ("detector", 1),
+            ("mask head", 2),
+        ]
+    );
+    let counted =
+        [1, 3, 4, 5, 6].map(|at| milliseconds(&captures[at]) * runs(&captures[at]) as f64);
+    assert!((report["total_ms"].as_f64().unwrap() - counted.iter().sum::<f64>()).abs() < 1e-6);
+}
+
 #[test]
 fn it_times_the_buffers_that_segment_replays_and_writes_their_trace() {
     let user = User::new();
@@ -47,6 +79,7 @@ fn it_times_the_buffers_that_segment_replays_and_writes_their_trace() {
     let ops = report["ops"].as_array().unwrap();
     let in_ops: f64 = ops
         .iter()
+        .filter(|op| op["capture"] != "constant layers")
         .map(|op| op["predicted_ms"].as_f64().unwrap())
         .sum();
     let total: f64 = ["text_ms", "image_ms", "prompt_ms"]
@@ -63,12 +96,13 @@ fn it_times_the_buffers_that_segment_replays_and_writes_their_trace() {
         .iter()
         .filter(|event| event["ph"] == "X")
         .collect();
-    // Each of four captures has a slice for itself, one for its upload and one for its download.
-    assert_eq!(slices.len(), ops.len() + 4 * 3);
+    // Each of five captures has a slice for itself, one for its upload and one for its download.
+    assert_eq!(slices.len(), ops.len() + 5 * 3);
     let end = slices
         .iter()
         .map(|it| it["ts"].as_f64().unwrap() + it["dur"].as_f64().unwrap())
         .fold(0.0, f64::max);
+    let total = total + milliseconds(&report["captures"][0]);
     assert!((end / 1e3 - total).abs() < 1e-6, "{end} and {total}");
 }
 
@@ -86,6 +120,11 @@ fn a_batch_gives_a_rate_and_bad_flags_are_refused() {
         (["--model", model, "--only", "nothing"], "--only"),
         (["--model", model, "--clock", "5000"], "MHz"),
         (["--model", "mini", "--batch", "2"], "--batch"),
+        (["--model", model, "--phrases", "2"], "--phrases"),
+        (
+            ["--model=mini", "--phrases=2", "--with-masks", "3"],
+            "--with-masks",
+        ),
     ] {
         let output = user.run(&[&["profile", "--device", "emulator"], &arguments[..]].concat());
         assert_refused(

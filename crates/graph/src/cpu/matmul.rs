@@ -5,6 +5,9 @@ use gemm_common::Parallelism;
 use super::View;
 use crate::Shape;
 
+/// Up to this many elements, gemm makes a result with a kernel of another kind.
+const SMALL_RESULT: usize = 256;
+
 /// A matrix whose rows and columns lie at any fixed distances in a slice.
 #[derive(Clone, Copy)]
 pub struct Strided<'a> {
@@ -85,5 +88,29 @@ pub fn matmul(a: View, b: View, bias: Option<&[f32]>, transposed: bool, out: &mu
     } else {
         Strided::dense(b)
     };
-    multiply(Strided::dense(a), b, 1.0, bias, out, Parallelism::Rayon(0));
+    if out.len() <= SMALL_RESULT || b.shape.cols == 1 {
+        multiply_padded(a, b, bias, out);
+    } else {
+        multiply(Strided::dense(a), b, 1.0, bias, out, Parallelism::Rayon(0));
+    }
+}
+
+/// gemm adds in another order for a small result or a single column. With padding, a batch's rows get the bits that
+/// each would get alone.
+fn multiply_padded(a: View, mut b: Strided, bias: Option<&[f32]>, out: &mut [f32]) {
+    let cols = b.shape.cols;
+    if cols == 1 {
+        b.shape.cols = 2;
+        b.column_stride = 0;
+    }
+    let shape = Shape::new(a.shape.rows.max(SMALL_RESULT / cols + 1), a.shape.cols);
+    let mut values = a.values.to_vec();
+    values.resize(shape.elements(), 0.0);
+    let a = Strided::new(&values, shape, shape.cols);
+    let bias = bias.map(|bias| bias.repeat(b.shape.cols / cols));
+    let mut padded = vec![0.0; shape.rows * b.shape.cols];
+    multiply(a, b, 1.0, bias.as_deref(), &mut padded, Parallelism::None);
+    for (row, padded) in out.chunks_mut(cols).zip(padded.chunks(b.shape.cols)) {
+        row.copy_from_slice(&padded[..cols]);
+    }
 }

@@ -3,11 +3,12 @@
 // A core computes the pages that its own L1 holds, so between tensors of one memory layout nothing crosses the NoC.
 // B reads the other operands, and NC writes a result that lies elsewhere.
 #include "tile/elementwise.h"
+#include "tile/multicast.h"
 #include "tile/reduce.h"
 #include "tile/ring.h"
 #include "tile/rows.h"
 
-enum { INPUT_CB, OUT_CB };
+enum { INPUT_CB, OUT_CB, FIRST_SHARED_CB };
 
 // This core's pages, in the order in which its L1 stores them: `runs` runs of `width`, which start `stride` apart.
 typedef struct {
@@ -60,11 +61,31 @@ INLINE bool is_in_last_row(const map_split_t *split, own_t own, uint32_t place) 
     return page_at(own, place) >= (split->rows - 1) * split->cols;
 }
 
+// Whether every core holds all of the operand, so that each row of the grid need read it only once.
+INLINE bool is_shared(const map_args_t *args, const map_operand_t *operand) {
+    return operand->access == MAP_ACCESS_HELD && args->split.team == 1 && operand->tensor.cols == args->split.cols;
+}
+
+// A buffer of one slot, which is the operand's room.
+INLINE ring_t shared_buffer(const map_args_t *args, const map_operand_t *operand) {
+    return ring_open(&(circular_buffer_t){.address = operand->room, .slots = 1},
+                     FIRST_SHARED_CB + (operand - args->operands));
+}
+
+static void share_operands(const map_args_t *args) {
+    for (const map_operand_t *operand = args->operands; operand < args->operands + args->operand_count; operand++) {
+        if (is_shared(args, operand)) multicast_row_once(&operand->tensor, shared_buffer(args, operand));
+    }
+}
+
 static void read_inputs(const map_args_t *args, own_t own) {
     ring_t input = ring_open(&args->input_cb, INPUT_CB);
     const map_operand_t *first = args->operands, *end = first + args->operand_count;
     for (const map_operand_t *operand = first; operand < end; operand++) {
-        if (operand->access == MAP_ACCESS_HELD) {
+        if (is_shared(args, operand)) {
+            const ring_t shared = shared_buffer(args, operand);
+            ring_wait(&shared);
+        } else if (operand->access == MAP_ACCESS_HELD) {
             read_operand(args, &operand->tensor, own, (places_t){0, 1, min(own.period, own.runs * own.width)},
                          operand->room);
         }
@@ -186,6 +207,7 @@ static void compute(const map_args_t *args, own_t own) {
 }
 
 void map_kernel(const map_args_t *args) {
+    if (IS_NC && self.col == 0 && self.row > 0 && args->split.team == 1) share_operands(args);
     const own_t own = own_pages(&args->split);
     if (!own.runs) return;
     if (IS_B) {

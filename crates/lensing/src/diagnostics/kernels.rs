@@ -2,7 +2,8 @@
 
 use lensing_graph::ir::Nodes;
 use lensing_graph::{
-    AttentionOptions, Constant, Conv, Graph, Grid, Input, Matrix, Shape, Stages, Tensor,
+    AttentionBias, AttentionOptions, Constant, Conv, Graph, Grid, Input, Matrix, Shape, Stages,
+    Tensor,
 };
 use lensing_runtime::ChipLayout;
 use lensing_runtime::health::Finding;
@@ -23,7 +24,7 @@ const OPERAND: Shape = Shape {
 /// What a kernel's index input gets, if it adds one. Six rows from there lie in two tiles.
 const PLACE: u32 = 29;
 
-const KERNELS: [(&str, Kernel); 12] = [
+const KERNELS: [(&str, Kernel); 13] = [
     ("gather", |g, [x, ..]| {
         g.gather_rows(x, (0..x.rows() as u32).rev().collect::<Vec<_>>())
     }),
@@ -58,6 +59,15 @@ const KERNELS: [(&str, Kernel); 12] = [
         let rows = g.slice_rows(y, 0, 6)?;
         let at = g.index_input(1, PLACE as usize + 1);
         g.put_rows(x, rows, at)
+    }),
+    ("spread", |g, [q, k, biases]| {
+        let (height, width) = (15, 20);
+        let bias = AttentionBias::RowAndColumn {
+            grid: Grid { height, width },
+            by_row: g.slice_columns(biases, 0, 2 * height)?,
+            by_column: g.slice_columns(biases, 50, 2 * width)?,
+        };
+        g.attention(q, k, k, AttentionOptions::heads(2).bias(bias))
     }),
     ("stencil", |g, [x, ..]| {
         let conv = Conv {

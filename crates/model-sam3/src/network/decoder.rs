@@ -1,152 +1,248 @@
-//! The decoder: queries that each refine a box, and a presence token that follows them in the last row.
+//! The decoder: queries that each refine a box, and a presence token that follows them.
 //!
-//! A bf16 coordinate moves in steps of 1/256 of the image, so all that holds one is kept in fp32.
+//! It takes several phrases at once, each in its own run of rows. A bf16 coordinate moves in steps of 1/256 of the
+//! image, so all that holds one is kept in fp32.
 
 use lensing_graph::layers::{self, MultiHeadAttention};
 use lensing_graph::{
-    Accuracy, AttentionBias, AttentionOptions, Axis, Graph, NO_ROW, Result, Shape, Tensor, Weights,
+    Accuracy, AttentionBias, AttentionOptions, Axis, Constant, Graph, MASKED, NO_ROW, Result,
+    Shape, State, Tensor, Weights,
 };
 
+use super::box_bias::BoxBias;
 use super::encoder::Context;
 use super::position::{self, column};
-use super::{norm, two_layers};
+use super::{ROW_MULTIPLE, norm, two_layers};
 use crate::Config;
 
 /// The last layer's results.
 pub struct Predictions {
-    /// After the output norm.
+    /// After the output norm, with a row for every token.
     pub queries: Tensor,
-    /// Centre and size, as shares of the image.
+    /// Centre and size, as shares of the image, with a row for every token.
     pub boxes: Tensor,
-    pub presence_logit: Tensor,
+    /// A row for each phrase.
+    pub presence_logits: Tensor,
 }
 
-/// The tokens after a layer's self-attention, the embeddings of their boxes, and their biases by row and by column.
+/// The queries, the presence token, and padding that no token attends to.
+pub fn tokens_of_a_phrase(config: &Config) -> usize {
+    (config.decoder.num_queries + 1).next_multiple_of(ROW_MULTIPLE)
+}
+
+/// One phrase's tokens after the first self-attention, the embeddings of their boxes, and their biases by row and by column.
 pub type Begun = [Tensor; 4];
 
 pub fn begun_shapes(config: &Config) -> [Shape; 4] {
     let width = config.width();
     let biases = config.decoder.num_attention_heads * config.vit().side();
-    [width, width, biases, biases].map(|cols| Shape::new(config.decoder.num_queries + 1, cols))
+    [width, width, biases, biases].map(|cols| Shape::new(tokens_of_a_phrase(config), cols))
 }
 
-/// The first layer as far as neither image nor prompt matters.
-pub fn begin(g: &mut Graph, w: &Weights, config: &Config) -> Result<Begun> {
-    g.scope(w.path(), |g| {
-        let dims = [config.decoder.num_queries, config.width()];
-        let queries = layers::parameter(g, w, "query_embed.weight", &dims)?;
-        let presence = layers::parameter(g, w, "presence_token.weight", &[1, config.width()])?;
-        let tokens = g.concat(Axis::Rows, queries, presence)?;
-        let boxes = first_boxes(g, w, config)?;
-        let first = Layer {
-            w,
-            config,
-            index: 0,
-        };
-        first.begin(g, tokens, boxes)
-    })
-}
-
-/// All that follows [`begin`].
-pub fn finish(
-    g: &mut Graph,
-    w: &Weights,
-    config: &Config,
-    first: Begun,
-    image: Context,
-    prompt: Context,
-) -> Result<Predictions> {
-    let count = config.decoder.num_queries;
-    g.scope(w.path(), |g| {
-        let mut tokens = first[0];
-        let mut queries = first[0];
-        let mut boxes = first_boxes(g, w, config)?;
-        for index in 0..config.decoder.num_layers {
-            let layer = Layer { w, config, index };
-            let begun = if index == 0 {
-                first
-            } else {
-                layer.begin(g, tokens, boxes)?
-            };
-            tokens = layer.finish(g, begun, image, prompt)?;
-            queries = g.slice_rows(tokens, 0, count)?;
-            queries = norm(g, w, "output_layer_norm", queries)?;
-            boxes = refine(g, &w.at("box_head"), queries, boxes)?;
-        }
-        let presence = g.slice_rows(tokens, count, 1)?;
-        let presence = norm(g, w, "presence_layer_norm", presence)?;
-        Ok(Predictions {
-            queries,
-            boxes,
-            presence_logit: head(g, &w.at("presence_head"), presence, 1)?,
-        })
-    })
-}
-
-fn first_boxes(g: &mut Graph, w: &Weights, config: &Config) -> Result<Tensor> {
-    g.with_accuracy(Accuracy::Fp32, |g| {
-        let dims = [config.decoder.num_queries, 4];
-        let logits = layers::parameter(g, w, "reference_points.weight", &dims)?;
-        g.sigmoid(logits)
-    })
-}
-
-#[derive(Clone, Copy)]
-struct Layer<'a> {
-    /// Those of the whole decoder.
+pub struct Decoder<'a> {
     w: &'a Weights,
     config: &'a Config,
-    index: usize,
+    phrases: usize,
+    box_bias: BoxBias<'a>,
+    /// A column with a one for each query, and a zero for each other token.
+    has_box: Tensor,
+    /// Hides the padding.
+    token_mask: Tensor,
 }
 
-impl Layer<'_> {
-    fn begin(self, g: &mut Graph, x: Tensor, boxes: Tensor) -> Result<Begun> {
-        let Self { w, config, index } = self;
-        let places = embed_boxes(g, &w.at("ref_point_head"), boxes, config.width())?;
-        let distances = edge_distances(g, boxes, config.vit().side())?;
-        let by_row = edge_bias(g, &w.at("box_rpb_embed_y"), config, distances, 0)?;
-        let by_column = edge_bias(g, &w.at("box_rpb_embed_x"), config, distances, 1)?;
-        let w = &w.at("layers").at(index);
-        g.scope(w.path(), |g| {
-            let placed = g.add(x, places)?;
-            let attention = MultiHeadAttention::new(self.options());
-            let update = attention.apply(g, &w.at("self_attn"), [placed, placed, x])?;
-            let x = add_and_norm(g, w, "self_attn_layer_norm", update, x)?;
-            Ok([x, places, by_row, by_column])
+impl<'a> Decoder<'a> {
+    pub fn new(g: &mut Graph, w: &'a Weights, config: &'a Config, phrases: usize) -> Result<Self> {
+        let tokens = tokens_of_a_phrase(config);
+        let queries = config.decoder.num_queries;
+        let places = (0..tokens).cycle().take(phrases * tokens);
+        let has_box = places.clone().map(|at| f32::from(at < queries)).collect();
+        let mask = places.map(|at| if at > queries { MASKED } else { 0.0 });
+        let column = Shape::new(phrases * tokens, 1);
+        Ok(Self {
+            w,
+            config,
+            phrases,
+            box_bias: BoxBias::new(g, w, config)?,
+            has_box: g.constant(&Constant::new("tokens with a box", column, has_box)),
+            token_mask: position::row(g, "padding tokens", mask.collect()),
         })
     }
 
-    fn finish(
-        self,
+    /// The first layer as far as neither image nor prompt matters, for one phrase.
+    pub fn begin(&self, g: &mut Graph) -> Result<Begun> {
+        let Self { w, config, .. } = *self;
+        g.scope(w.path(), |g| {
+            let dims = [config.decoder.num_queries, config.width()];
+            let queries = layers::parameter(g, w, "query_embed.weight", &dims)?;
+            let presence = layers::parameter(g, w, "presence_token.weight", &[1, config.width()])?;
+            let tokens = g.concat(Axis::Rows, queries, presence)?;
+            let rows = (0..tokens.rows() as u32).chain(std::iter::repeat(NO_ROW));
+            let rows: Vec<_> = rows.take(tokens_of_a_phrase(config)).collect();
+            let tokens = g.gather_rows(tokens, rows)?;
+            let boxes = self.first_boxes(g)?;
+            let places = self.embed_boxes(g, boxes)?;
+            let tokens = self.attend_to_itself(g, 0, tokens, places)?;
+            let distances = self.box_bias.distances(g, boxes)?;
+            let [by_row, by_column] = self.box_bias.by_axis(g, distances, 0)?;
+            Ok([tokens, places, by_row, by_column])
+        })
+    }
+
+    /// What the image's `positions` add to the keys of a layer. With that, keys and values are made of one tensor.
+    pub fn key_positions(&self, g: &mut Graph, layer: usize, positions: Tensor) -> Result<Tensor> {
+        let w = self.w.at("layers").at(layer).at("vision_cross_attn.k_proj");
+        layers::linear_without_bias(g, &w, positions, positions.cols())
+    }
+
+    /// All that follows [`Decoder::begin`]. `images` has the image as each phrase sees it.
+    pub fn finish(
+        &self,
         g: &mut Graph,
-        begun: Begun,
-        image: Context,
-        prompt: Context,
-    ) -> Result<Tensor> {
-        let [x, places, by_row, by_column] = begun;
-        let w = &self.w.at("layers").at(self.index);
-        // The bias draws each token's attention to its box.
-        let bias = AttentionBias::RowAndColumn {
-            grid: self.config.grid(),
-            by_row,
-            by_column,
-        };
+        [tokens, places, by_row, by_column]: Begun,
+        key_positions: &[State],
+        images: &[Tensor],
+        prompts: Context,
+    ) -> Result<Predictions> {
+        let Self { w, config, .. } = *self;
         g.scope(w.path(), |g| {
-            let placed = g.add(x, places)?;
-            let update = prompt.attend(g, &w.at("text_cross_attn"), placed, self.options())?;
-            let x = add_and_norm(g, w, "text_cross_attn_layer_norm", update, x)?;
-            let placed = g.add(x, places)?;
-            let biased = self.options().bias(bias);
-            let update = image.attend(g, &w.at("vision_cross_attn"), placed, biased)?;
-            let x = add_and_norm(g, w, "vision_cross_attn_layer_norm", update, x)?;
-            let inner = self.config.decoder.intermediate_size;
-            let update = layers::mlp(g, &w.at("mlp"), x, inner, Graph::relu)?;
-            add_and_norm(g, w, "mlp_layer_norm", update, x)
+            let mut x = self.for_each_phrase(g, tokens)?;
+            let mut places = self.for_each_phrase(g, places)?;
+            let mut queries = x;
+            let mut boxes = self.first_boxes(g)?;
+            for (index, key_positions) in key_positions.iter().enumerate() {
+                let mut distances = None;
+                if index > 0 {
+                    places = self.embed_boxes(g, boxes)?;
+                    x = self.attend_to_itself(g, index, x, places)?;
+                    distances = Some(self.box_bias.distances(g, boxes)?);
+                }
+                let bias = |g: &mut Graph, phrase| match distances {
+                    Some(distances) => self.box_bias.by_axis(g, distances, phrase),
+                    None => Ok([by_row, by_column]),
+                };
+                let layer = &w.at("layers").at(index);
+                x = g.scope(layer.path(), |g| {
+                    let placed = g.add(x, places)?;
+                    let text = layer.at("text_cross_attn");
+                    let options = self.options().windows(self.phrases);
+                    let update = prompts.attend(g, &text, placed, options)?;
+                    let x = add_and_norm(g, layer, "text_cross_attn_layer_norm", update, x)?;
+                    let placed = g.add(x, places)?;
+                    let vision = layer.at("vision_cross_attn");
+                    let positions = g.load(key_positions);
+                    let update =
+                        self.attend_to_images(g, &vision, placed, images, positions, bias)?;
+                    let x = add_and_norm(g, layer, "vision_cross_attn_layer_norm", update, x)?;
+                    let inner = config.decoder.intermediate_size;
+                    let update = layers::mlp(g, &layer.at("mlp"), x, inner, Graph::relu)?;
+                    add_and_norm(g, layer, "mlp_layer_norm", update, x)
+                })?;
+                queries = norm(g, w, "output_layer_norm", x)?;
+                boxes = refine(g, &w.at("box_head"), queries, boxes)?;
+            }
+            let rows = (config.decoder.num_queries as u32..).step_by(tokens.rows());
+            let presence = g.gather_rows(x, rows.take(self.phrases).collect::<Vec<_>>())?;
+            let presence = norm(g, w, "presence_layer_norm", presence)?;
+            Ok(Predictions {
+                queries,
+                boxes,
+                presence_logits: head(g, &w.at("presence_head"), presence, 1)?,
+            })
         })
     }
 
-    fn options(self) -> AttentionOptions {
+    fn options(&self) -> AttentionOptions {
         AttentionOptions::heads(self.config.decoder.num_attention_heads)
+    }
+
+    fn for_each_phrase(&self, g: &mut Graph, x: Tensor) -> Result<Tensor> {
+        if self.phrases == 1 {
+            return Ok(x);
+        }
+        let rows: Vec<_> = (0..x.rows() as u32).collect();
+        g.gather_rows(x, rows.repeat(self.phrases))
+    }
+
+    /// The other tokens get boxes too, which nothing reads.
+    fn first_boxes(&self, g: &mut Graph) -> Result<Tensor> {
+        let (tokens, phrases) = (tokens_of_a_phrase(self.config), self.phrases);
+        let logits = self.w.rearranged(
+            "reference_points.weight",
+            &[self.config.decoder.num_queries, 4],
+            &format!("for {phrases} phrases"),
+            Shape::new(phrases * tokens, 4),
+            move |mut logits| {
+                logits.resize(4 * tokens, 0.0);
+                logits.repeat(phrases)
+            },
+        )?;
+        g.with_accuracy(Accuracy::Fp32, |g| {
+            let logits = g.constant(&logits);
+            g.sigmoid(logits)
+        })
+    }
+
+    fn embed_boxes(&self, g: &mut Graph, boxes: Tensor) -> Result<Tensor> {
+        let width = self.config.width();
+        let columns = [column::Y, column::X, column::WIDTH, column::HEIGHT];
+        let sines = g.with_accuracy(Accuracy::Fp32, |g| {
+            position::embed(g, boxes, &columns, width / 2)
+        })?;
+        let places = two_layers(g, &self.w.at("ref_point_head"), sines, width, width)?;
+        g.mul(places, self.has_box)
+    }
+
+    fn attend_to_itself(
+        &self,
+        g: &mut Graph,
+        layer: usize,
+        x: Tensor,
+        places: Tensor,
+    ) -> Result<Tensor> {
+        let w = &self.w.at("layers").at(layer);
+        let options = self.options().windows(self.phrases);
+        let attention = MultiHeadAttention::new(options.key_mask(self.token_mask));
+        g.scope(w.path(), |g| {
+            let placed = g.add(x, places)?;
+            let update = attention.apply(g, &w.at("self_attn"), [placed, placed, x])?;
+            add_and_norm(g, w, "self_attn_layer_norm", update, x)
+        })
+    }
+
+    /// The phrases take turns, since the keys, values and biases of all would not fit on a chip together.
+    fn attend_to_images(
+        &self,
+        g: &mut Graph,
+        w: &Weights,
+        x: Tensor,
+        images: &[Tensor],
+        key_positions: Tensor,
+        bias: impl Fn(&mut Graph, usize) -> Result<[Tensor; 2]>,
+    ) -> Result<Tensor> {
+        let tokens = tokens_of_a_phrase(self.config);
+        let project = |g: &mut Graph, name, x: Tensor| layers::linear(g, &w.at(name), x, x.cols());
+        g.scope(w.path(), |g| {
+            let queries = project(g, "q_proj", x)?;
+            let mut gathered = None;
+            for (phrase, &image) in images.iter().enumerate() {
+                let [by_row, by_column] = bias(g, phrase)?;
+                let options = self.options().bias(AttentionBias::RowAndColumn {
+                    grid: self.config.grid(),
+                    by_row,
+                    by_column,
+                });
+                let q = g.slice_rows(queries, phrase * tokens, tokens)?;
+                let k = project(g, "k_proj", image)?;
+                let k = g.add(k, key_positions)?;
+                let v = project(g, "v_proj", image)?;
+                let own = g.attention(q, k, v, options)?;
+                gathered = Some(match gathered {
+                    Some(earlier) => g.concat(Axis::Rows, earlier, own)?,
+                    None => own,
+                });
+            }
+            project(g, "o_proj", gathered.expect("there is a phrase"))
+        })
     }
 }
 
@@ -159,63 +255,6 @@ fn add_and_norm(
 ) -> Result<Tensor> {
     let sum = g.add(update, x)?;
     norm(g, w, name, sum)
-}
-
-/// Appends a row of zeros for the presence token, which has no box.
-fn with_presence_row(g: &mut Graph, x: Tensor) -> Result<Tensor> {
-    g.gather_rows(x, (0..x.rows() as u32).chain([NO_ROW]).collect::<Vec<_>>())
-}
-
-fn embed_boxes(g: &mut Graph, w: &Weights, boxes: Tensor, width: usize) -> Result<Tensor> {
-    let columns = [column::Y, column::X, column::WIDTH, column::HEIGHT];
-    let sines = g.with_accuracy(Accuracy::Fp32, |g| {
-        position::embed(g, boxes, &columns, width / 2)
-    })?;
-    let places = two_layers(g, w, sines, width, width)?;
-    with_presence_row(g, places)
-}
-
-/// `[boxes, 2 * side * 2]`: for each row of cells and then each column, its distances from the two edges of a box.
-fn edge_distances(g: &mut Graph, boxes: Tensor, side: usize) -> Result<Tensor> {
-    /// Distances are in units of the image's side over this, and their logarithm is to this base.
-    const BASE: f32 = 8.0;
-    g.with_accuracy(Accuracy::Fp32, |g| {
-        let centres = position::repeat_columns(g, boxes, &[column::Y, column::X], 2 * side)?;
-        let sizes = position::repeat_columns(g, boxes, &[column::HEIGHT, column::WIDTH], 2 * side)?;
-        let halves = position::row(g, "halves", [-0.5, 0.5].repeat(2 * side));
-        let cell_edge = |at: usize| (at / 2 % side) as f32 / side as f32;
-        let cells = position::row(g, "cell edges", (0..4 * side).map(cell_edge).collect());
-        let reach = g.mul(sizes, halves)?;
-        let edges = g.add(reach, centres)?;
-        let distances = g.sub(cells, edges)?;
-        let distances = g.affine(distances, BASE, 0.0)?;
-        let distances = g.signed_log(distances)?;
-        g.affine(distances, BASE.ln().recip(), 0.0)
-    })
-}
-
-/// `[tokens, heads * side]`: what each head makes of a cell's [`edge_distances`] along the first axis or the second.
-fn edge_bias(
-    g: &mut Graph,
-    w: &Weights,
-    config: &Config,
-    distances: Tensor,
-    axis: usize,
-) -> Result<Tensor> {
-    let count = distances.rows();
-    let side = config.vit().side();
-    let heads = config.decoder.num_attention_heads;
-    g.scope(w.path(), |g| {
-        // One row for each cell of each box.
-        let elements =
-            (0..count).flat_map(|row| (2 * row + axis) * 2 * side..(2 * row + axis + 1) * 2 * side);
-        let elements: Vec<_> = elements.map(|at| at as u32).collect();
-        let distances = g.gather_elements(distances, Shape::new(count * side, 2), elements)?;
-        let bias = two_layers(g, w, distances, config.width(), heads)?;
-        let by_head = Shape::new(count, heads * side);
-        let bias = g.permute(bias, &[count, side, heads], &[0, 2, 1], by_head)?;
-        with_presence_row(g, bias)
-    })
 }
 
 /// Moves `boxes` by what the box head predicts, in the space before the sigmoid.

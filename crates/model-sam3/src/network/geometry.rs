@@ -30,25 +30,36 @@ impl Examples {
     }
 }
 
-pub fn encode(
+/// The tokens as far as the first self-attention. `examples` come with the image's features.
+pub fn begin(
     g: &mut Graph,
     w: &Weights,
     config: &Config,
-    examples: Option<Examples>,
-    [features, positions]: [Tensor; 2],
+    examples: Option<(Examples, Tensor)>,
 ) -> Result<Tensor> {
     g.scope(w.path(), |g| {
-        let image = Context::positioned(g, features, positions)?;
         let mut tokens = layers::parameter(g, w, "cls_embed.weight", &[1, config.width()])?;
-        if let Some(examples) = examples {
+        if let Some((examples, features)) = examples {
             let boxes = embed(g, w, config, examples, features)?;
             tokens = g.concat(Axis::Rows, boxes, tokens)?;
         }
         let tokens = layers::linear(g, &w.at("final_proj"), tokens, config.width())?;
         let tokens = norm(g, w, "prompt_layer_norm", tokens)?;
-        let encoder = DetrEncoder::new(w.clone(), &config.geometry, None);
-        let tokens = encoder.begin(g, tokens)?;
-        let tokens = encoder.finish(g, tokens, image)?;
+        DetrEncoder::new(w.clone(), &config.geometry, None).begin(g, tokens)
+    })
+}
+
+/// All that follows [`begin`].
+pub fn finish(
+    g: &mut Graph,
+    w: &Weights,
+    config: &Config,
+    begun: Tensor,
+    [features, positions]: [Tensor; 2],
+) -> Result<Tensor> {
+    g.scope(w.path(), |g| {
+        let image = Context::positioned(g, features, positions)?;
+        let tokens = DetrEncoder::new(w.clone(), &config.geometry, None).finish(g, begun, image)?;
         norm(g, w, "output_layer_norm", tokens)
     })
 }

@@ -6,7 +6,7 @@ use super::encoder::Context;
 use super::{EPSILON, neck, norm, two_layers};
 use crate::Config;
 
-/// Each query's logit: its dot product with the prompt's mean, which `mean_weights` takes over the real tokens.
+/// Each query's logit under each prompt: its dot product with that prompt's mean, which a row of `mean_weights` takes.
 pub fn score(
     g: &mut Graph,
     w: &Weights,
@@ -62,24 +62,22 @@ pub fn decode_pixels(
     })
 }
 
-/// Each pixel's logit for each of `masks`: the dot product of that with the pixel's embedding.
+/// Each pixel's logit for each of `queries`: the dot product of their embeddings.
 ///
-/// The embedding is a linear function of the pixel's features, so the few masks pass through it backwards instead.
-pub fn mask_logits(g: &mut Graph, w: &Weights, pixels: Tensor, masks: Tensor) -> Result<Tensor> {
-    let w = &w.at("instance_projection");
+/// A pixel's embedding is a linear function of its features, so the few queries pass through that backwards instead.
+pub fn mask_logits(g: &mut Graph, w: &Weights, pixels: Tensor, queries: Tensor) -> Result<Tensor> {
     let width = pixels.cols();
-    g.scope(w.path(), |g| {
-        let weight = layers::parameter(g, w, "weight", &[width, width, 1, 1])?;
-        let bias = layers::parameter(g, w, "bias", &[width])?;
-        let directions = g.with_accuracy(Accuracy::Exact, |g| g.matmul(masks, weight))?;
-        let offsets = g.linear(bias, masks, None)?;
-        g.linear(pixels, directions, Some(offsets))
+    let names_and_widths = ["0", "1", "2"].map(|name| (name, width));
+    let embedder = w.at("mask_embedder.layers");
+    let w = &w.at("instance_projection");
+    g.with_accuracy(Accuracy::Exact, |g| {
+        let masks = layers::stack(g, &embedder, queries, &names_and_widths, Graph::relu)?;
+        g.scope(w.path(), |g| {
+            let weight = layers::parameter(g, w, "weight", &[width, width, 1, 1])?;
+            let bias = layers::parameter(g, w, "bias", &[width])?;
+            let directions = g.matmul(masks, weight)?;
+            let offsets = g.linear(bias, masks, None)?;
+            g.linear(pixels, directions, Some(offsets))
+        })
     })
-}
-
-/// An embedding for each query, whose dot product with a pixel's is that pixel's mask logit.
-pub fn embed_masks(g: &mut Graph, w: &Weights, queries: Tensor) -> Result<Tensor> {
-    let w = w.at("mask_embedder.layers");
-    let names_and_widths = ["0", "1", "2"].map(|name| (name, queries.cols()));
-    layers::stack(g, &w, queries, &names_and_widths, Graph::relu)
 }

@@ -9,8 +9,10 @@
 //! vit -> the tracker's neck -> click head or tracker -> masks of single objects
 //! ```
 
+mod box_bias;
 mod clicks;
 mod decoder;
+mod detector;
 mod encoder;
 mod geometry;
 mod heads;
@@ -23,7 +25,7 @@ use std::fmt;
 
 use lensing_graph::layers::{Block, FeedForward, MultiHeadAttention, Norm};
 use lensing_graph::{
-    Accuracy, Axis, Constant, Graph, Grid, Result, Shape, State, Tensor, Weights, layers,
+    Accuracy, Constant, Graph, Grid, Result, Shape, State, Tensor, Weights, layers,
 };
 use lensing_model::Network;
 use lensing_model::track::Rules;
@@ -31,23 +33,36 @@ use lensing_model_sam2::sines::grid_embedding;
 use lensing_model_sam2::{Batch, TrackPass, Tracker};
 
 pub use self::clicks::ClickBranch;
-use self::encoder::{Context, DetrEncoder};
+pub use self::decoder::tokens_of_a_phrase;
+use self::detector::DetectorStates;
+pub use self::detector::MAX_PHRASES;
 use crate::Config;
 
 /// What Meta's code has in every norm.
 const EPSILON: f32 = 1e-5;
+/// Each phrase takes a multiple of this many rows, so that a device treats it alike wherever it lies in a batch.
+pub const ROW_MULTIPLE: usize = 32;
 
 /// One of the network's graphs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pass {
+    /// The layers that neither image nor prompt affects. Their results stay on the device.
+    Constants,
     /// From token ids to the output `text`.
     Text,
-    /// From patches to the feature pyramid, and on as far as no prompt matters. Its results stay on the device.
+    /// From patches to the feature pyramid, and on as far as no prompt matters. Its results stay on the device, but
+    /// for the `geometry` of a prompt without example boxes.
     Image,
-    /// From [`PromptInputs`](crate::inputs::PromptInputs) to `class_logits`, `boxes_cxcywh` and `presence_logit`.
-    Prompt { examples: usize },
-    /// From query numbers to their `mask_logits` under the last prompt, one in each column.
-    Masks { capacity: usize },
+    /// From [`ExampleInputs`](crate::inputs::ExampleInputs) to their `geometry`.
+    Geometry { examples: usize },
+    /// [`Pass::Fusion`] and [`Pass::Decoder`] for one prompt of so many tokens.
+    Detector { tokens: usize },
+    /// From a short prompt to the image as it sees it, which stays on the device.
+    Fusion,
+    /// From short prompts to their `class_logits`, `boxes_cxcywh` and `presence_logit`.
+    Decoder { phrases: usize },
+    /// From a prompt of so many tokens and the numbers of its queries to their `mask_logits`, one in each column.
+    Masks { tokens: usize, capacity: usize },
     /// From the ViT's tokens to what the click head reads.
     ClickNeck,
     /// The click head.
@@ -59,9 +74,13 @@ pub enum Pass {
 impl fmt::Display for Pass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Constants => "constant layers",
             Self::Text => "text encoder",
             Self::Image => "image encoder",
-            Self::Prompt { .. } => "detector",
+            Self::Geometry { .. } => "geometry encoder",
+            Self::Detector { .. } => "detector",
+            Self::Fusion => "fusion encoder",
+            Self::Decoder { phrases } => return write!(f, "decoder for {phrases} phrases"),
             Self::Masks { .. } => "mask head",
             Self::ClickNeck => "neck for clicks",
             Self::Clicks(batch) => return batch.fmt(f),
@@ -78,13 +97,7 @@ pub struct Graphs {
     positions: Constant,
     /// The feature maps, finest first.
     pyramid: [State; 3],
-    /// The geometry encoder's result for a prompt without example boxes.
-    plain_geometry: State,
-    /// The coarsest feature map after the fusion encoder's first self-attention.
-    fusion_begun: State,
-    decoder_begun: [State; 4],
-    pixel_features: State,
-    mask_embeddings: State,
+    detector: DetectorStates,
     clicks: Option<ClickBranch>,
     /// Loaded when it is first asked for.
     pub tracker: Option<(Tracker, Rules)>,
@@ -104,12 +117,7 @@ impl Graphs {
                 large("fpn.1", grids[1]),
                 state("fpn.2", grids[2].cells()),
             ],
-            plain_geometry: state("geometry without examples", 1),
-            fusion_begun: state("features before fusion", grids[2].cells()),
-            decoder_begun: decoder::begun_shapes(&config)
-                .map(|shape| State::new("the decoder's start", shape)),
-            pixel_features: large("pixel features", grids[0]),
-            mask_embeddings: state("mask embeddings", config.decoder.num_queries),
+            detector: DetectorStates::new(&config),
             clicks,
             tracker: None,
             config,
@@ -177,90 +185,6 @@ impl Graphs {
         }
         Ok(())
     }
-
-    /// What the detector makes of the coarsest `features` before any prompt matters.
-    fn begin_detection(&self, g: &mut Graph, features: Tensor) -> Result<()> {
-        let positions = g.constant(&self.positions);
-        let geometry = self.geometry(g, None, [features, positions])?;
-        g.store(&self.plain_geometry, geometry)?;
-        let begun = self.fusion(positions).begin(g, features)?;
-        g.store(&self.fusion_begun, begun)?;
-        let w = self.weights.at("detr_decoder");
-        let begun = g.with_accuracy(Accuracy::Exact, |g| decoder::begin(g, &w, &self.config))?;
-        for (state, x) in self.decoder_begun.iter().zip(begun) {
-            g.store(state, x)?;
-        }
-        Ok(())
-    }
-
-    fn geometry(
-        &self,
-        g: &mut Graph,
-        examples: Option<geometry::Examples>,
-        image: [Tensor; 2],
-    ) -> Result<Tensor> {
-        let w = self.weights.at("geometry_encoder");
-        geometry::encode(g, &w, &self.config, examples, image)
-    }
-
-    fn fusion(&self, positions: Tensor) -> DetrEncoder {
-        let w = self.weights.at("detr_encoder");
-        DetrEncoder::new(w, &self.config.fusion, Some(positions))
-    }
-
-    fn prompt(&self, g: &mut Graph, examples: usize) -> Result<()> {
-        let w = &self.weights;
-        let config = &self.config;
-        let tokens = config.text.max_position_embeddings;
-        let text = g.input(Shape::new(tokens, config.width()));
-        let per_token = Shape::new(1, text.rows() + examples + 1);
-        let key_mask = g.input(per_token);
-        let mean_weights = g.with_accuracy(Accuracy::Fp32, |g| g.input(per_token));
-        let examples = (examples > 0).then(|| geometry::Examples::inputs(g, config, examples));
-        let [finest, middle, coarsest] = self.pyramid.each_ref().map(|state| g.load(state));
-        let positions = g.constant(&self.positions);
-
-        let geometry = match examples {
-            Some(_) => self.geometry(g, examples, [coarsest, positions])?,
-            None => g.load(&self.plain_geometry),
-        };
-        g.stage("geometry", geometry);
-        let prompt = Context::masked(g.concat(Axis::Rows, text, geometry)?, key_mask);
-        let begun = g.load(&self.fusion_begun);
-        let fused = self.fusion(positions).finish(g, begun, prompt)?;
-        g.stage("fusion", fused);
-
-        let image = Context::positioned(g, fused, positions)?;
-        let queries = g.with_accuracy(Accuracy::Exact, |g| {
-            let begun = self.decoder_begun.each_ref().map(|state| g.load(state));
-            let found = decoder::finish(g, &w.at("detr_decoder"), config, begun, image, prompt)?;
-            let scoring = w.at("dot_product_scoring");
-            let logits = heads::score(g, &scoring, config, found.queries, prompt, mean_weights)?;
-            g.output("class_logits", logits);
-            g.output("boxes_cxcywh", found.boxes);
-            g.output("presence_logit", found.presence_logit);
-            Result::<Tensor>::Ok(found.queries)
-        })?;
-        g.stage("decoder", queries);
-
-        let w = w.at("mask_decoder");
-        let pixels = heads::decode_pixels(g, &w, config, [finest, middle, fused], prompt)?;
-        let masks = g.with_accuracy(Accuracy::Exact, |g| heads::embed_masks(g, &w, queries))?;
-        let all_logits = heads::mask_logits(g, &w, pixels, masks)?;
-        g.stage("mask_logits", all_logits);
-        g.store(&self.pixel_features, pixels)?;
-        g.store(&self.mask_embeddings, masks)
-    }
-
-    fn masks(&self, g: &mut Graph, capacity: usize) -> Result<()> {
-        let queries = g.index_input(capacity, self.config.decoder.num_queries);
-        let pixels = g.load(&self.pixel_features);
-        let masks = g.load(&self.mask_embeddings);
-        let chosen = g.take_rows(masks, queries)?;
-        let logits = heads::mask_logits(g, &self.weights.at("mask_decoder"), pixels, chosen)?;
-        g.output("mask_logits", logits);
-        Ok(())
-    }
 }
 
 impl Network for Graphs {
@@ -271,8 +195,12 @@ impl Network for Graphs {
         match pass {
             Pass::Text => g.with_accuracy(Accuracy::Exact, |g| self.text(g)),
             Pass::Image => self.image(&mut g),
-            Pass::Prompt { examples } => self.prompt(&mut g, examples),
-            Pass::Masks { capacity } => g.scope("masks", |g| self.masks(g, capacity)),
+            Pass::Constants => self.constants(&mut g),
+            Pass::Geometry { examples } => self.geometry(&mut g, examples),
+            Pass::Detector { tokens } => self.detector(&mut g, tokens),
+            Pass::Fusion => self.fusion(&mut g),
+            Pass::Decoder { phrases } => self.decoder(&mut g, phrases),
+            Pass::Masks { tokens, capacity } => self.masks(&mut g, tokens, capacity),
             Pass::ClickNeck => self.click_branch().neck(&mut g, &self.config),
             Pass::Clicks(batch) => return self.click_branch().head.graph(batch),
             Pass::Track(pass) => return self.tracker().0.graph(pass),

@@ -13,6 +13,7 @@ mod scratch;
 pub mod select;
 pub mod shuffle;
 pub mod splice;
+pub mod spread;
 pub mod stencil;
 pub mod top_k;
 
@@ -66,6 +67,7 @@ op_kinds! {
     select::Select,
     shuffle::Shuffle,
     splice::Splice,
+    spread::Spread,
     stencil::Stencil,
     top_k::TopK,
 }

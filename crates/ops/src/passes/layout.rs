@@ -5,9 +5,11 @@ use std::collections::HashMap;
 
 use lensing_chip::abi::kernels::{ElementwiseOp, Operation};
 
+use crate::Target;
 use crate::ir::{FusedOp, Layout, Program, Storage, TensorId, Value};
 use crate::kernels::OpKind;
 use crate::kernels::map::Map;
+use crate::kernels::matmul::Matmul;
 use crate::tiles::tiles;
 
 /// Each core holds whole rows.
@@ -35,14 +37,15 @@ fn meet_needs(program: &mut Program<FusedOp>, kind: &OpKind) {
             }
         }
         // Each of the many reads would take several divisions to find a page in a shard.
-        OpKind::Shuffle(shuffle) => {
-            for &source in shuffle
-                .sources
-                .iter()
-                .filter(|source| source.tile_cols() == 1)
-            {
+        OpKind::Shuffle(_) | OpKind::Spread(_) => {
+            let sources = kind.op().operands().into_iter();
+            for source in sources.filter(|source| source.tile_cols() == 1) {
                 require(program, source, Layout::Interleaved);
             }
+        }
+        // One core makes each row of so narrow a result, and would have to fetch a wide A from all over the grid.
+        OpKind::Matmul(matmul) if is_tall_and_narrows(matmul, &target) => {
+            require(program, matmul.a, BY_ROWS);
         }
         // A row that every core needs comes faster from the DRAM banks than from its few owners,
         // which share a link.
@@ -60,6 +63,14 @@ fn meet_needs(program: &mut Program<FusedOp>, kind: &OpKind) {
         }
         _ => {}
     }
+}
+
+fn is_tall_and_narrows(matmul: &Matmul, target: &Target) -> bool {
+    const MIN_A_COLS: usize = 16;
+    matmul.taps.is_none()
+        && tiles(matmul.shape.cols) == 1
+        && matmul.a.tile_cols() >= MIN_A_COLS
+        && matmul.a.tile_rows() >= 2 * target.worker_cores()
 }
 
 /// Kernels work with either layout. Where two readers disagree, interleaving costs the loser less.

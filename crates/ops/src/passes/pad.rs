@@ -14,6 +14,7 @@ use crate::error::Result;
 pub fn pad(graph: &Graph) -> Result<Graph> {
     let graph = rewrite::name_layers(graph);
     let graph = rewrite::fold_norms(&graph)?;
+    let graph = rewrite::activate_before_permuting(&graph)?;
     let graph = rewrite::drop_key_offsets(&graph)?;
     let graph = rewrite::spell_out_fp32(&graph)?;
     let graph = rewrite::pad_heads(graph, TILE_SIDE)?;

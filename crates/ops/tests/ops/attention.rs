@@ -296,6 +296,39 @@ fn biases() {
     }
 }
 
+/// The cases have a period of many tiles, a ragged last run, several rows of tiles for a core, and a lone row of keys.
+#[test]
+fn spread_makes_the_table_of_biases_that_keep_their_rows() {
+    let bench = Bench::new();
+    for (queries, heads, height, width) in [(40, 2, 19, 37), (450, 8, 5, 12), (7, 1, 1, 70)] {
+        let build = |case: &mut Case| {
+            // Both axes are moves of one tensor, which has all heads of a cell side by side.
+            let cells = height + width;
+            let biases = case.input(queries, cells * heads);
+            let mut axis = |first: usize, side: usize| {
+                let element = |at: usize| {
+                    let (query, head, cell) = (at / side / heads, at / side % heads, at % side);
+                    ((query * cells + first + cell) * heads + head) as u32
+                };
+                let shape = Shape::new(queries, heads * side);
+                let elements: Vec<_> = (0..shape.elements()).map(element).collect();
+                case.g.gather_elements(biases, shape, elements)
+            };
+            let bias = AttentionBias::RowAndColumn {
+                grid: Grid { height, width },
+                by_row: axis(0, height)?,
+                by_column: axis(height, width)?,
+            };
+            let options = AttentionOptions::heads(heads).bias(bias);
+            attend(case, [queries, height * width, heads, 32], 1, options)
+        };
+        let ops = launches(Precision::Exact, build);
+        let kernels: Vec<_> = ops.iter().map(|op| op.kernel.as_str()).collect();
+        assert_eq!(kernels, ["spread", "attention"]);
+        bench.check((queries, heads, height, width), EXACT, build);
+    }
+}
+
 /// Trained ViTs have logits in the hundreds, which overflow without a shift and underflow with a careless one.
 #[test]
 fn logits_of_plus_and_minus_400() {

@@ -8,7 +8,8 @@ use lensing_chip::grid::CoreGrid;
 use lensing_emulator::chip;
 use lensing_graph::ir::Nodes;
 use lensing_graph::{
-    AttentionOptions, Backend, Capture, Constant, Conv, Graph, Input, Result, Shape, Stages,
+    AttentionBias, AttentionOptions, Backend, Capture, Constant, Conv, Graph, Input, Result, Shape,
+    Stages,
 };
 use lensing_ops::{Options, Precision, Target, Tensix};
 use lensing_runtime::probes::{pattern, relay, relayed};
@@ -44,6 +45,14 @@ fn graph(ranked: bool) -> Result<Graph> {
     let x = g.input(TOKENS);
     let normal = g.layer_norm(x, gain, bias, 1e-5)?;
     let mixed = g.linear(normal, mixing, Some(bias))?;
+    let (height, width) = (15, 20);
+    let by_place = AttentionBias::RowAndColumn {
+        grid: lensing_graph::Grid { height, width },
+        by_row: g.slice_columns(mixed, 3, 2 * height)?,
+        by_column: g.slice_columns(mixed, 50, 2 * width)?,
+    };
+    let biased = g.attention(x, x, x, AttentionOptions::heads(2).bias(by_place))?;
+    g.output("biased", biased);
     let attended = g.attention(mixed, normal, x, AttentionOptions::heads(2))?;
     // On the small grid this norm keeps a team's shards, and the weights of the layer after it arrive meanwhile.
     let hidden = g

@@ -1,5 +1,6 @@
 //! Copies of a graph in which some nodes are built another way.
 
+mod activations;
 mod fp32;
 mod heads;
 mod key_offsets;
@@ -7,6 +8,7 @@ mod names;
 mod norms;
 mod windows;
 
+pub use self::activations::activate_before_permuting;
 pub use self::fp32::spell_out_fp32;
 pub use self::heads::pad_heads;
 pub use self::key_offsets::drop_key_offsets;

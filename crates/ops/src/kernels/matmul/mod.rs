@@ -72,6 +72,8 @@ pub struct Matmul {
     pub taps: Option<Taps>,
     pub b: B,
     pub fidelity: Fidelity,
+    /// Whether K is cut by its length alone, so that no bit of a row depends on how many rows there are.
+    pub fixes_k_blocks: bool,
     /// With its row repeated to fill a tile.
     pub bias: Option<Value>,
     /// The one tensor that the epilogue can read, such as a residual or a table of RoPE.
@@ -89,6 +91,7 @@ impl Matmul {
             taps: None,
             b,
             fidelity,
+            fixes_k_blocks: false,
             bias: None,
             operand: None,
             adds_operand: false,
@@ -264,6 +267,7 @@ impl Group<'_> {
             rows,
             cols,
             k: a.tile_cols() * first.tap_count(),
+            fixes_k_blocks: first.fixes_k_blocks,
             matmuls: self.0.len(),
             with_epilogue: self
                 .0
@@ -292,6 +296,9 @@ impl Group<'_> {
             out_bytes: out.tile_bytes(),
             a_in_dram: !program.tensors[a.id].is_intermediate(),
             a_teams: teams.map(|team| 1 << team).sum(),
+            out_team: program.tensors[out.id]
+                .team()
+                .filter(|&team| program.can_shard(out, team)),
             budget: program.scratch_budget(&[a], self.0.len() * rows * cols * out.tile_bytes()),
         }
     }

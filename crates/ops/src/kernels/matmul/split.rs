@@ -26,6 +26,8 @@ const MAX_PULLERS: usize = 4;
 const MAX_SHARERS: usize = 6;
 /// What a split in K-blocks loses if there is room for only two slots of B.
 const TIGHT_PERCENT: usize = 3;
+/// Two such K-blocks of A and of B fit the least budget, even in fp32.
+const FIXED_K_BLOCK: usize = 16;
 
 /// How A comes about.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,6 +49,7 @@ pub struct Problem {
     pub rows: usize,
     pub cols: usize,
     pub k: usize,
+    pub fixes_k_blocks: bool,
     pub matmuls: usize,
     /// How many of the matmuls have the epilogue.
     pub with_epilogue: usize,
@@ -64,6 +67,8 @@ pub struct Problem {
     pub a_in_dram: bool,
     /// A bit for each size of team for which A can be block-sharded.
     pub a_teams: u32,
+    /// The size of team for which a reader needs the result block-sharded.
+    pub out_team: Option<usize>,
     /// The scratch memory that it may take.
     pub budget: usize,
 }
@@ -143,6 +148,7 @@ impl Problem {
         let fits = |scratch: Scratch| scratch.used <= self.budget;
         let teams = 1..=self.cols.min(self.grid.cols as usize);
         let best = teams
+            .filter(|&team| self.out_team.is_none_or(|wanted| team == wanted))
             .flat_map(|team| self.splits(team))
             .filter(|&split| fits(self.arguments(split, 2).1))
             .min_by_key(|&split| {
@@ -168,6 +174,11 @@ impl Problem {
     /// The ways to cut K into equal K-blocks after a first that may be shorter. They suit the pages
     /// of the weights, or have all taps of their channels.
     fn k_cuts(&self) -> Vec<Cut> {
+        if self.fixes_k_blocks {
+            let length = self.k.min(FIXED_K_BLOCK);
+            let parts = self.k.div_ceil(length);
+            return vec![Cut { parts, length }];
+        }
         let lengths = match self.a {
             ASource::Halo(conv) => [1, 2, 4].map(|tiles| tiles * conv.kernel.pow(2)).to_vec(),
             _ => vec![2, 4, 8, 16, 24, 32, 48, 64],
@@ -356,6 +367,7 @@ mod tests {
             rows,
             cols,
             k,
+            fixes_k_blocks: false,
             matmuls: 1,
             with_epilogue: 1,
             phases: 2,
@@ -369,6 +381,7 @@ mod tests {
             out_bytes: 2048,
             a_in_dram: false,
             a_teams: !0,
+            out_team: None,
             budget: 740 * 1024,
         };
         problem.solve().unwrap().args.split

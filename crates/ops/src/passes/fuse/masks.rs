@@ -11,12 +11,14 @@ use lensing_graph::{Constant, Grid, MASKED, Shape, Tensor};
 
 use super::Fuser;
 use super::attention::Runs;
+use super::movement::compose;
 use crate::error::Result;
 use crate::ir::{MaskInput, Value};
 use crate::kernels::elementwise::{affine, at_least};
 use crate::kernels::map::{Map, convert};
 use crate::kernels::matmul::{B, Matmul};
 use crate::kernels::shuffle::Element;
+use crate::kernels::spread::Spread;
 use crate::precision::{A_GAIN, Fidelity};
 use crate::tiles::padded;
 
@@ -170,11 +172,26 @@ impl Fuser<'_> {
         ))
     }
 
-    /// The same matmul made ahead, as a table for each head and window.
+    /// The same sums made ahead, as a table for each head and window: by `spread` if it can, or else by that matmul.
     fn grid_table(&mut self, bias: GridBias, hidden: Option<Value>, scale: f32) -> Result<Value> {
         let queries = bias.queries.padded_total();
         let rows = bias.heads * queries;
         let keys = bias.grid.cells();
+        if hidden.is_none() {
+            let in_turn = |row: usize, col: usize| {
+                let Grid { height, width } = bias.grid;
+                let (first, cells) = [(0, height), (height, width)][col % 2];
+                let at = Some(col / 2).filter(|&cell| cell < cells)?;
+                bias.origin(row % queries, row / queries, first + at)
+            };
+            let moves = self.operands_of_move(bias.by_axis, Format::Bf16)?;
+            let (sources, origin) = compose(moves, in_turn);
+            if let Some(spread) = Spread::of(&sources, rows, bias.grid, scale.recip(), &origin) {
+                return Ok(self
+                    .program
+                    .emit(spread, Shape::new(rows, keys), Format::Bf16));
+            }
+        }
         let origin = |row, col| bias.origin(row % queries, row / queries, col);
         let query_bias = self.arrange(
             bias.by_axis,

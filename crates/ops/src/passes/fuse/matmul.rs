@@ -3,7 +3,7 @@
 use lensing_chip::abi::kernels::NO_INDEX;
 use lensing_chip::format::{BFP8_GROUP, Format};
 use lensing_graph::ir::{Node, NodeIndex, Op};
-use lensing_graph::{Constant, Sliding, Tensor};
+use lensing_graph::{Accuracy, Constant, Sliding, Tensor};
 
 use super::{Fuser, Lowered};
 use crate::error::Result;
@@ -37,6 +37,7 @@ impl Fuser<'_> {
                 Fidelity::whole([a.format, value.format]),
             )
         };
+        matmul.fixes_k_blocks = node.accuracy != Accuracy::Device;
         matmul.bias = self.bias(node)?;
         Ok(matmul)
     }

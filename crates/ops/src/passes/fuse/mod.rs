@@ -137,7 +137,7 @@ impl<'a> Fuser<'a> {
                 .indices(node.shape.rows, 1, Storage::Dram)
                 .into(),
             Op::Constant(constant) => Lowered::Constant(constant.clone()),
-            Op::Load(state) => self.load(state),
+            Op::Load(state) => self.load(index, state),
             Op::MatMul { transposed } => self.matmul(node, *transposed)?.into(),
             Op::Conv { conv, groups: 1 } => self.conv(node, *conv)?.into(),
             Op::Conv { conv, groups } => self.grouped_conv(node, *conv, *groups)?.into(),
@@ -266,7 +266,7 @@ impl<'a> Fuser<'a> {
 mod tests {
     use lensing_chip::abi::kernels::Operation;
     use lensing_graph::ir::{Binary, Unary};
-    use lensing_graph::{AttentionOptions, Axis};
+    use lensing_graph::{AttentionOptions, Axis, Shape, State};
 
     use super::*;
     use crate::passes::testing::{fused, graph, linear, op_names, target};
@@ -340,6 +340,35 @@ mod tests {
                 format
             );
         }
+    }
+
+    #[test]
+    fn an_activation_passes_a_permutation_to_join_its_matmul() {
+        let g = graph(64, 64, |g, x| {
+            let squares = linear(g, "up", x, 256);
+            let pixels = g.reshape(squares, Shape::new(256, 64)).unwrap();
+            g.gelu(pixels).unwrap()
+        });
+        let padded = crate::passes::pad::pad(&g).unwrap();
+        assert_eq!(op_names(&fused(&padded)), ["matmul+bias+gelu", "gather"]);
+    }
+
+    #[test]
+    fn a_matmul_writes_a_narrow_state_itself_unless_an_output_needs_all_its_bits() {
+        let names = |is_output: bool| {
+            let g = graph(64, 64, |g, x| {
+                let features = linear(g, "fc", x, 64);
+                g.stage("features", features);
+                let state = State::bfp8_eligible("features", features.shape());
+                g.store(&state, features).unwrap();
+                if is_output { features } else { x }
+            });
+            let mut target = target();
+            target.options.precision = Precision::Fast;
+            op_names(&fuse(&g, Stages::Skip, target).unwrap())
+        };
+        assert_eq!(names(false), ["matmul+bias"]);
+        assert_eq!(names(true), ["matmul+bias", "map"]);
     }
 
     #[test]

@@ -70,7 +70,7 @@ impl Move {
         };
         let x = sources[0];
         // Rows that are dropped from the last tiles become padding.
-        let is_shortened = shape.rows < x.shape.rows && tiles(shape.rows) == x.tile_rows();
+        let is_shortened = shape.rows <= x.shape.rows && tiles(shape.rows) == x.tile_rows();
         if is_shortened && (0..shape.rows).all(|row| entry(row) == row as u32) {
             return Ok(Value { shape, ..x });
         }
@@ -88,7 +88,7 @@ impl Move {
 
 /// The sources of all `operands`, and the origin among those of each element that `origin` picks
 /// from the operands.
-fn compose<O: Fn(usize, usize) -> Option<Element>>(
+pub(super) fn compose<O: Fn(usize, usize) -> Option<Element>>(
     operands: Vec<Move>,
     origin: O,
 ) -> (
@@ -150,7 +150,11 @@ impl Fuser<'_> {
 
     /// The moves that are pending for `operands`, if one kernel can read all their sources.
     /// Otherwise, the operands.
-    fn operands_of_move(&mut self, operands: &[Tensor], format: Format) -> Result<Vec<Move>> {
+    pub(super) fn operands_of_move(
+        &mut self,
+        operands: &[Tensor],
+        format: Format,
+    ) -> Result<Vec<Move>> {
         let pending = |x: &Tensor| match &self.lowered[x.index()] {
             Some(Lowered::Move(pending)) => Some(pending.clone()),
             Some(Lowered::Materialised(value)) => Some(Move::identity(*value)),
