@@ -41,7 +41,7 @@ void multicast_row_once(const tensor_t *tensor, ring_t ring) {
     const uint32_t start = ring.layout.address;
     const uint32_t others = self.cols - 1;
     const uint32_t end = read_pages(tensor, 0, 1, tensor->cols, start);
-    noc_wait_reads();
+    multicast_drain();
     ring_publish(&ring);
     if (!others) return;
     noc_multicast_part(line_receivers(1, others), start, start, end - start, false);
