@@ -17,23 +17,31 @@ pub struct HalfLock {
 impl Coprocessor {
     /// Moves the thread on to when `unit` can reach `row`, which is no sooner than `ready`. Returns false if a thread
     /// that is behind may yet take that half first.
+    ///
+    /// The lock is not known to order two units' accesses to the same rows, but for the matrix unit's before the vector
+    /// unit's. So the wait for it excuses no other overlap.
     #[inline(always)]
     pub(super) fn await_half(
         &mut self,
         index: usize,
         unit: UnitPipeline,
         row: u16,
+        writes: bool,
         ready: u64,
         agenda: &Agenda,
-    ) -> bool {
+    ) -> Result<bool> {
         let lock = self.halves[dst_half(row)];
         let thread = &mut self.threads[index];
         thread.time = thread.time.max(ready);
         if lock.holder == unit && thread.time < lock.until {
-            return true;
+            return Ok(true);
+        }
+        if (lock.holder, unit) != (UnitPipeline::Matrix, UnitPipeline::Vector) {
+            let earliest = thread.time.max(self.units[unit as usize].free_at);
+            self.dst.check_free(row, earliest, unit, writes)?;
         }
         thread.time = thread.time.max(lock.until);
-        !agenda.is_another_thread_behind(index, thread.time)
+        Ok(!agenda.is_another_thread_behind(index, thread.time))
     }
 
     /// Faults if the vector unit has lost the half of `row`. A macro's store does not wait for it, and can undo another

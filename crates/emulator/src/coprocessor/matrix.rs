@@ -236,7 +236,14 @@ impl Coprocessor {
             "rows {from} and {to} do not start groups of four"
         );
         let settled = self.dst.settled_at(from);
-        if !self.await_half(index, UnitPipeline::Matrix, from, settled, outside.agenda) {
+        if !self.await_half(
+            index,
+            UnitPipeline::Matrix,
+            from,
+            false,
+            settled,
+            outside.agenda,
+        )? {
             return Ok(Issue::Early);
         }
         self.occupy(index, UnitPipeline::Matrix, 0, 1, MOVE_TO_SRC - 1);
@@ -407,7 +414,7 @@ impl Coprocessor {
             "row {row} of Dst does not start a block of eight"
         );
         let ready = ready.max(self.dst.settled_at(row));
-        if !self.await_half(index, UnitPipeline::Matrix, row, ready, agenda) {
+        if !self.await_half(index, UnitPipeline::Matrix, row, true, ready, agenda)? {
             return Ok(false);
         }
         if let Some(validity) = &mut self.validity {

@@ -65,9 +65,10 @@ impl Coprocessor {
             index,
             UnitPipeline::Packer,
             pack.row,
+            false,
             free_at,
             outside.agenda,
-        ) {
+        )? {
             return Ok(Issue::Early);
         }
 

@@ -200,10 +200,11 @@ impl DstUse {
         self.take(row, time, access)
     }
 
+    /// Faults if an access by `unit` at `time` would overlap another unit's to the block of `row`.
     #[inline(always)]
-    fn take(&mut self, row: u16, time: u64, access: DstAccess) -> Result {
+    pub fn check_free(&mut self, row: u16, time: u64, unit: UnitPipeline, writes: bool) -> Result {
         let last = self.block(row);
-        if time < last.until && (last.writes || access.writes) {
+        if time < last.until && (last.writes || writes) {
             let by = last.by;
             let row = if is_narrow(row) {
                 row - WIDE_ROWS as u16
@@ -211,11 +212,20 @@ impl DstUse {
                 row
             };
             require!(
-                by == access.by,
+                by == unit,
                 "row {row} of Dst is still in use by the {by:?} pipeline, so a wait is missing"
             );
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take(&mut self, row: u16, time: u64, access: DstAccess) -> Result {
+        self.check_free(row, time, access.by, access.writes)?;
+        let last = self.block(row);
+        if time < last.until && (last.writes || access.writes) {
             *last = DstAccess {
-                by,
+                by: access.by,
                 writes: true,
                 until: last.until.max(access.until),
             };

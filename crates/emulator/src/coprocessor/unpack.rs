@@ -272,9 +272,10 @@ impl Coprocessor {
                 index,
                 UnitPipeline::Unpacker0,
                 unpack.row,
+                true,
                 0,
                 outside.agenda,
-            )
+            )?
         {
             return Ok(Issue::Early);
         }

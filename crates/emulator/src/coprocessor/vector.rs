@@ -162,7 +162,15 @@ impl Coprocessor {
         }
         if decoded.duty == Duty::Address {
             let row = decoded.op.immediate as u16;
-            if !self.await_half(index, UnitPipeline::Vector, row, ready, outside.agenda) {
+            let writes = decoded.op.function != LaneFunction::Load;
+            if !self.await_half(
+                index,
+                UnitPipeline::Vector,
+                row,
+                writes,
+                ready,
+                outside.agenda,
+            )? {
                 return Ok(Issue::Early);
             }
         }

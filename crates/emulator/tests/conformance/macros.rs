@@ -89,17 +89,24 @@ fn run(before: &[u32], body: impl Fn(u32) -> Vec<u32>, after: &[u32]) -> (Vec<u8
     (output[8..].to_vec(), clock(1) - clock(0))
 }
 
+/// [`run`] from the replay buffer, so that fetching instructions takes no time. `body` must repeat every four vectors.
+fn run_replayed(before: &[u32], body: impl Fn(u32) -> Vec<u32>) -> (Vec<u8>, u32) {
+    let words: Vec<_> = (0..4).flat_map(body).collect();
+    let len = words.len() as u32;
+    let before = [before, &[op!(REPLAY, len, load_mode: 1)], &words].concat();
+    let replay = |vector| Vec::from_iter((vector % 4 == 0).then_some(op!(REPLAY, len)));
+    run(&before, replay, &[])
+}
+
 /// An approximate exponential: scale, round to an integer, and shift that into the exponent.
 #[test]
 fn a_macro_does_five_instructions_in_a_cycle() {
     let scale = |lreg_dest| op!(SFPMAD, lreg_src_a: 6, lreg_src_c: 7, lreg_dest);
     let round = |lreg_dest| op!(SFP_STOCH_RND, lreg_dest, instr_mod1: 7);
     let shift = |lreg_dest| op!(SFPSHFT, imm12_math: 16, lreg_dest, instr_mod1: 5);
-    let (expected, plain_cycles) = run(
-        &[],
-        |_| vec![load(0), scale(0), round(0), shift(0), store(0)],
-        &[],
-    );
+    let (expected, plain_cycles) = run_replayed(&[], |_| {
+        vec![load(0), scale(0), round(0), shift(0), store(0)]
+    });
     let sequence = [
         (FIRST_TEMPLATE + 2) | (3 * DELAY) | TO_L16,
         FIRST_TEMPLATE | LOADED_IS_B,
@@ -109,12 +116,12 @@ fn a_macro_does_five_instructions_in_a_cycle() {
     let templates = [scale(TEMPLATE), round(TEMPLATE + 1), shift(TEMPLATE + 2)];
     for counting in [0, DELAYS_COUNT_INSTRUCTIONS] {
         let before = set_up(&templates, sequence, STORES_AS_LOADED | counting);
-        let (values, cycles) = run(&before, |vector| vec![load_macro(1 + vector % 4)], &[]);
+        let (values, cycles) = run_replayed(&before, |vector| vec![load_macro(1 + vector % 4)]);
         assert!(values == expected);
         assert_eq!(
-            (plain_cycles - cycles).div_ceil(64),
-            5,
-            "six cycles for a vector become one"
+            (f64::from(plain_cycles - cycles) / 64.0).round(),
+            5.0,
+            "six cycles for a vector become one: {plain_cycles} and {cycles}"
         );
         let with_gaps = |vector| {
             [
@@ -331,6 +338,14 @@ fn what_no_interlock_covers_is_a_fault() {
             [0, 0, 0, STORE],
             vec![first, op!(PACR)],
             "a wait is missing",
+        ),
+        (
+            [0, 0, 0, STORE],
+            vec![
+                op!(SFPLOADMACRO, dest_reg_addr: 64, instr_mod0: AS_FP32),
+                op!(PACR),
+            ],
+            "the Packer pipeline has used since its load",
         ),
         (
             [0; 4],
