@@ -262,6 +262,12 @@ impl Group<'_> {
         let operand_is_narrow =
             !first.adds_operand && operand.is_some_and(|it| it.tile_cols() <= dst_slots / 2);
         let teams = (1..=grid.cols).filter(|&team| program.can_shard(a, team as usize));
+        // A result in DRAM leaves its room to the tensor that A was made from, beside which A has to lie.
+        let room_for_tile = if program.tensors[out.id].is_intermediate() {
+            out.tile_bytes()
+        } else {
+            out.tile_bytes().max(a.tile_bytes())
+        };
         Problem {
             grid,
             rows,
@@ -299,7 +305,7 @@ impl Group<'_> {
             out_team: program.tensors[out.id]
                 .team()
                 .filter(|&team| program.can_shard(out, team)),
-            budget: program.scratch_budget(&[a], self.0.len() * rows * cols * out.tile_bytes()),
+            budget: program.scratch_budget(&[a], self.0.len() * rows * cols * room_for_tile),
         }
     }
 
