@@ -192,10 +192,14 @@ pub fn measure(conditions: &Conditions, bench: &mut Bench) -> Result<Option<f64>
         (work.handed_over(items), 2 * items)
     } else if conditions.says("one thread") {
         let items = count("bursts of #")?;
-        let burst = [work.matrix(0, items), work.vector(vector_row, items)].concat();
         // Short bursts are repeated, so that the loop's own instructions do not count.
         let bursts = USUAL_ITEMS.div_ceil(items);
-        let thread = Loop::of_tensix(burst.repeat(bursts as usize));
+        let matrix = work.matrix(0, bursts * items);
+        let vector = work.vector(vector_row, items);
+        let words = matrix
+            .chunks(items as usize)
+            .flat_map(|burst| [burst, &vector].concat());
+        let thread = Loop::of_tensix(words);
         ([Loop::default(), thread, Loop::default()], bursts * items)
     } else {
         let items = count("T0 issues # ")?;
