@@ -443,7 +443,7 @@ fn without_a_config_or_a_tokenizer_the_real_models_is_used() {
     fs::remove_file(folder.file("config.json")).unwrap();
     assert_refused(
         folder.load(),
-        &["[128, 3, 14, 14]", "[1024, 3, 14, 14]", "config.json"],
+        &["cls_embed.weight is [1, 64], not [1, 256]", "config.json"],
     );
 }
 

@@ -25,14 +25,17 @@ def profile(lensing: str, mhz: str, precision: str, *flags: str) -> Any:
 
 def figures(lensing: str, mhz: str) -> dict[str, str]:
     exact, fast = (profile(lensing, mhz, precision, *SAM3) for precision in ("exact", "fast"))
-    linears = exact["captures"][0]["linears_share_of_hifi2_peak"]
+    encoder = next(capture for capture in exact["captures"] if capture["name"] == "image encoder")
+    linears = encoder["linears_share_of_hifi2_peak"]
     locate = profile(lensing, mhz, "fast", *LOCATE)
     sam2 = profile(lensing, mhz, "fast", *SAM2)
+    labelling = profile(lensing, mhz, "fast", *SAM3, "--phrases", "80", "--with-masks", "5")
     return {
         "SAM 3, image and one prompt, `exact`": f"{exact['image_ms'] + exact['prompt_ms']:.1f} ms",
         "SAM 3, image and one prompt, `fast`": f"{fast['image_ms'] + fast['prompt_ms']:.1f} ms",
         "Each further prompt, `exact`": f"{exact['prompt_ms']:.2f} ms",
         "Each further prompt, `fast`": f"{fast['prompt_ms']:.2f} ms",
+        "An image and 80 phrases, 5 with masks, `fast`": f"{labelling['total_ms']:.0f} ms",
         "The text encoder, once for each new phrase": f"{fast['text_ms']:.2f} ms",
         "The ViT's linears with their epilogues, share of the HiFi2 peak, `exact`": f"{linears:.0%}",
         "SAM 2.1 tiny's encoder, `fast`": f"{sam2['image_ms']:.2f} ms",
