@@ -13,6 +13,7 @@ __all__ = [
     "Model",
     "ModelError",
     "Onnx",
+    "ReadOptions",
     "Video",
     "default_model",
     "run",
@@ -103,6 +104,7 @@ class Device:
 class ReadOptions:
     def __new__(cls, ignore_exif: bool, alpha: str, range: str | None, bands: str | None) -> Self: ...
 
+@final
 class Image:
     def __new__(cls, width: int, height: int, rgb: bytes) -> Self: ...
     @staticmethod
@@ -110,7 +112,7 @@ class Image:
     @staticmethod
     def decode(file: bytes, options: ReadOptions) -> Image: ...
     @staticmethod
-    def from_samples(width: int, height: int, bands: int, kind: str, samples: bytes, options: ReadOptions) -> Image: ...
+    def from_samples(width: int, height: int, bands: int, kind: str, bytes: bytes, options: ReadOptions) -> Image: ...
     @property
     def note(self) -> str | None: ...
     @property
