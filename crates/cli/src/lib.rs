@@ -4,6 +4,7 @@
 
 mod batches;
 mod classify;
+mod clicks;
 mod collection;
 mod compare;
 mod detect;

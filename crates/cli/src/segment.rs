@@ -10,11 +10,11 @@ use lensing::model::{Exemplar, Phrases, Prepared, TaskKind};
 use lensing::report::Report;
 use lensing::{AnyModel, Clicks, Image, ModelPool, Prompt, TileSize};
 
+use crate::clicks::{BOX, Marks, parse_box};
 use crate::options::{Drawing, Options, SegmenterOptions, TileOptions, about};
 use crate::video::{Annotated, Clip, Footage, VideoOptions};
 use crate::{dump, print, print_json, progress, table, warn};
 
-pub const BOX: &str = "X0,Y0,X1,Y1";
 const EXAMPLE: &str = "[PHRASE=]X0,Y0,X1,Y1";
 
 #[derive(clap::Args)]
@@ -54,15 +54,8 @@ pub struct Arguments {
 #[derive(clap::Args)]
 #[command(next_help_heading = "For one object, in place of phrases")]
 struct ClickOptions {
-    /// A point on the object, in pixels; may be repeated
-    #[arg(long, value_name = "X,Y", value_parser = parse_point, allow_hyphen_values = true)]
-    click: Vec<[f32; 2]>,
-    /// A point on something to leave out; may be repeated
-    #[arg(long, value_name = "X,Y", value_parser = parse_point, allow_hyphen_values = true)]
-    not: Vec<[f32; 2]>,
-    /// A box around the object
-    #[arg(long = "box", value_name = BOX, value_parser = parse_box, allow_hyphen_values = true)]
-    around: Option<[f32; 4]>,
+    #[command(flatten)]
+    marks: Marks,
     /// Give all three of the model's masks, best first
     #[arg(long)]
     candidates: bool,
@@ -82,28 +75,6 @@ struct Json {
     buffers: Buffers,
 }
 
-/// Also takes numbers as they are copied from the JSON: `[12.5, 40, 96, 128]`.
-fn numbers<const N: usize>(text: &str) -> Option<[f32; N]> {
-    let words = text
-        .trim()
-        .trim_matches(['[', ']', '(', ')'])
-        .split([',', ' '])
-        .filter(|word| !word.is_empty());
-    words
-        .map(|word| word.parse().ok())
-        .collect::<Option<Vec<f32>>>()?
-        .try_into()
-        .ok()
-}
-
-pub fn parse_point(text: &str) -> Result<[f32; 2], &'static str> {
-    numbers(text).ok_or("give two numbers of pixels: from the left, and from the top")
-}
-
-pub fn parse_box(text: &str) -> Result<[f32; 4], &'static str> {
-    numbers(text).ok_or("give four numbers of pixels: left,top,right,bottom")
-}
-
 fn parse_example(text: &str) -> Result<NamedBox, &'static str> {
     let (phrase, edges) = text.rsplit_once('=').unzip();
     Ok((phrase.map(String::from), parse_box(edges.unwrap_or(text))?))
@@ -120,13 +91,13 @@ impl Arguments {
         let phrases = self.phrases()?;
         let tiling = self.tiles.tiling()?;
         let mut clicks = Clicks::new();
-        for &xy in &self.clicks.click {
+        for &xy in &self.clicks.marks.click {
             clicks = clicks.at(xy);
         }
-        for &xy in &self.clicks.not {
+        for &xy in &self.clicks.marks.not {
             clicks = clicks.not_at(xy);
         }
-        clicks.box_xyxy = self.clicks.around;
+        clicks.box_xyxy = self.clicks.marks.around;
         clicks.candidates = self.clicks.candidates;
         if clicks != Clicks::new() {
             ensure!(

@@ -18,8 +18,8 @@ use lensing_dataset::label::{TrackExports, TrackFormat, TrackSet};
 use self::prompts::{Entry, Script};
 use self::run::{Run, follow_backwards};
 use self::source::Source;
+use crate::clicks::{BOX, Marks};
 use crate::options::Options;
-use crate::segment::{BOX, parse_box, parse_point};
 use crate::video::VideoOptions;
 
 #[derive(clap::Args)]
@@ -74,15 +74,8 @@ pub struct Arguments {
 #[derive(clap::Args)]
 #[command(next_help_heading = "For one object, whose id is 1")]
 struct OneObject {
-    /// A point on the object, in pixels; may be repeated
-    #[arg(long, value_name = "X,Y", value_parser = parse_point, allow_hyphen_values = true)]
-    click: Vec<[f32; 2]>,
-    /// A point on something to leave out; may be repeated
-    #[arg(long, value_name = "X,Y", value_parser = parse_point, allow_hyphen_values = true)]
-    not: Vec<[f32; 2]>,
-    /// A box around the object
-    #[arg(long = "box", value_name = BOX, value_parser = parse_box, allow_hyphen_values = true)]
-    around: Option<[f32; 4]>,
+    #[command(flatten)]
+    marks: Marks,
     /// The frame that these are on, counted from 0 [default: 0]
     #[arg(long, value_name = "NUMBER")]
     frame: Option<usize>,
@@ -92,9 +85,7 @@ impl Arguments {
     /// The clicks, of which there are none for phrases.
     fn script(&self) -> Result<Script> {
         let OneObject {
-            click,
-            not,
-            around,
+            marks: Marks { click, not, around },
             frame,
         } = &self.object;
         let has_flags = !click.is_empty() || !not.is_empty() || around.is_some();
