@@ -1,8 +1,7 @@
 //! The host's work before the network, which any thread can do while the device is busy.
 
 use lensing_graph::{Grid, Matrix, Shape};
-use lensing_media::{Image, resize_as_pillow};
-use rayon::prelude::*;
+use lensing_media::{Image, Levels, resize_as_pillow};
 
 use crate::config::{MERGE, Preprocessing};
 use crate::{Config, Error, Result};
@@ -45,7 +44,7 @@ impl Patcher {
             (grid.width * side) as u32,
             (grid.height * side) as u32,
         );
-        let patches = self.patches(&resized, grid);
+        let patches = self.levels().patches(&resized, self.patch_size);
         Ok(ImageInput {
             resized,
             grid,
@@ -82,37 +81,16 @@ impl Patcher {
         })
     }
 
-    fn normalised(&self, level: u8, channel: usize) -> f32 {
-        (f32::from(level) / 255.0 - self.settings.mean[channel]) / self.settings.deviation[channel]
-    }
-
-    fn patches(&self, resized: &Image, grid: Grid) -> Vec<f32> {
-        let side = self.patch_size;
-        let mut values = vec![0.0; resized.rgb().len()];
-        values
-            .par_chunks_mut(3 * side * side)
-            .enumerate()
-            .for_each(|(patch, values)| {
-                let (top, left) = (patch / grid.width * side, patch % grid.width * side);
-                for (line, values) in values.chunks_mut(side).enumerate() {
-                    let (channel, y) = (line / side, top + line % side);
-                    let pixels = resized.rgb()[(y * grid.width * side + left) * 3..].chunks(3);
-                    for (value, pixel) in values.iter_mut().zip(pixels) {
-                        *value = self.normalised(pixel[channel], channel);
-                    }
-                }
-            });
-        values
+    fn levels(&self) -> Levels {
+        Levels::new(|level, channel| {
+            (f32::from(level) / 255.0 - self.settings.mean[channel])
+                / self.settings.deviation[channel]
+        })
     }
 
     /// The stage `pixels`: a row for each.
     pub fn pixels(&self, image: &ImageInput) -> Matrix {
-        let levels = image.resized.rgb();
-        let values = levels
-            .iter()
-            .enumerate()
-            .map(|(at, &level)| self.normalised(level, at % 3))
-            .collect();
-        Matrix::new(Shape::new(levels.len() / 3, 3), values)
+        let values = self.levels().pixels(&image.resized);
+        Matrix::new(Shape::new(values.len() / 3, 3), values)
     }
 }

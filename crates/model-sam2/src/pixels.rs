@@ -2,7 +2,6 @@
 
 use lensing_graph::{Config as Json, Matrix, Result, Shape};
 use lensing_media::Image;
-use rayon::prelude::*;
 
 use crate::hiera::PATCH_SIZE;
 
@@ -10,7 +9,7 @@ use crate::hiera::PATCH_SIZE;
 const BILINEAR: u8 = 2;
 
 /// What each level of red, green and blue becomes.
-pub struct Levels([[f32; 256]; 3]);
+pub struct Levels(lensing_media::Levels);
 
 impl Levels {
     /// From the settings of an image processor, whose defaults are ImageNet's.
@@ -25,42 +24,20 @@ impl Levels {
         if !deviation.iter().all(|deviation| deviation.is_normal()) {
             return Err(json.refuse("image_std", "it must not be zero"));
         }
-        let table = |channel: usize| {
-            std::array::from_fn(|level| {
-                (level as f32 * factor - mean[channel]) / deviation[channel]
-            })
-        };
-        Ok(Self(std::array::from_fn(table)))
+        Ok(Self(lensing_media::Levels::new(|level, channel| {
+            (f32::from(level) * factor - mean[channel]) / deviation[channel]
+        })))
     }
 
     /// The `pixels` stage.
     pub fn pixels(&self, resized: &Image) -> Matrix {
-        let levels = resized.rgb().iter().zip(self.0.iter().cycle());
-        let values = levels
-            .map(|(&level, table)| table[usize::from(level)])
-            .collect();
+        let values = self.0.pixels(resized);
         Matrix::new(Shape::new(resized.rgb().len() / 3, 3), values)
     }
 
     /// A row for each patch, in raster order and channel by channel.
     pub fn patches(&self, resized: &Image) -> Vec<f32> {
-        let size = resized.width() as usize;
-        let rgb = resized.rgb();
-        let shape = patches_shape(size);
-        let across = size / PATCH_SIZE;
-        let mut values = vec![0.0; shape.elements()];
-        values
-            .par_chunks_mut(shape.cols)
-            .enumerate()
-            .for_each(|(cell, patch)| {
-                for (at, value) in patch.iter_mut().enumerate() {
-                    let channel = at / (PATCH_SIZE * PATCH_SIZE);
-                    let y = cell / across * PATCH_SIZE + at / PATCH_SIZE % PATCH_SIZE;
-                    let x = cell % across * PATCH_SIZE + at % PATCH_SIZE;
-                    *value = self.0[channel][usize::from(rgb[(y * size + x) * 3 + channel])];
-                }
-            });
-        values
+        self.0.patches(resized, PATCH_SIZE)
     }
 }
 

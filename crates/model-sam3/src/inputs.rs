@@ -2,51 +2,32 @@
 
 use lensing_graph::layers::WindowOrder;
 use lensing_graph::{Input, MASKED, Matrix, Shape};
-use lensing_media::Image;
+use lensing_media::{Image, Levels};
 use lensing_model::{Example, Prepared};
-use rayon::prelude::*;
 
 use crate::Config;
 use crate::network::ROW_MULTIPLE;
 use crate::tokenizer::PADDING;
 
-fn normalised(level: u8) -> f32 {
-    (f32::from(level) * (1.0 / 255.0) - 0.5) / 0.5
+fn levels() -> Levels {
+    Levels::new(|level, _| (f32::from(level) * (1.0 / 255.0) - 0.5) / 0.5)
 }
 
 /// The `pixels` stage of a resized image.
 pub fn pixels(resized: &Image) -> Matrix {
     Matrix::new(
         Shape::new(resized.rgb().len() / 3, 3),
-        resized.rgb().iter().copied().map(normalised).collect(),
+        levels().pixels(resized),
     )
 }
 
 /// One row for each patch of a resized image, in window order. A row is channel by channel, as the weight is.
 ///
 /// `values` is only reused as memory.
-pub fn patches(resized: &Image, config: &Config, mut values: Vec<f32>) -> Vec<f32> {
+pub fn patches(resized: &Image, config: &Config, values: Vec<f32>) -> Vec<f32> {
     let vit = config.vit();
-    let rgb = resized.rgb();
-    let patch = vit.patch_size;
-    let side = vit.side();
     let order = WindowOrder::new(config.grid(), vit.window_size).windowed();
-    let table: [f32; 256] = std::array::from_fn(|level| normalised(level as u8));
-    values.resize(rgb.len(), 0.0);
-    values
-        .par_chunks_mut(3 * patch * patch)
-        .zip(&order[..])
-        .for_each(|(values, &place)| {
-            let (top, left) = (place as usize / side * patch, place as usize % side * patch);
-            let lines = (0..3).flat_map(|channel| (top..top + patch).map(move |y| (channel, y)));
-            for (values, (channel, y)) in values.chunks_exact_mut(patch).zip(lines) {
-                let pixels = rgb[(y * vit.image_size + left) * 3..].as_chunks::<3>().0;
-                for (value, pixel) in values.iter_mut().zip(pixels) {
-                    *value = table[usize::from(pixel[channel])];
-                }
-            }
-        });
-    values
+    levels().listed_patches(resized, vit.patch_size, &order, values)
 }
 
 /// A prompt's real tokens, and after them padding.
