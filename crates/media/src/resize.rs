@@ -63,22 +63,12 @@ pub fn resize_with(image: &Image, width: u32, height: u32, interpolation: Interp
     rgb.par_chunks_mut(ROWS_PER_TASK * row)
         .zip(down.taps.par_chunks(ROWS_PER_TASK))
         .for_each(|(out, taps)| {
-            with_wide_vectors(
+            pulp::Arch::new().dispatch(
                 #[inline(always)]
                 || resize_rows(image, &across, &down, taps, out),
             );
         });
     Image::filled(width, height, rgb)
-}
-
-/// Runs `work` compiled for AVX2, if the processor has that. It must be an `#[inline(always)]` closure.
-#[inline(always)]
-fn with_wide_vectors(work: impl FnOnce()) {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(avx2) = pulp::x86::V3::try_new() {
-        return avx2.vectorize(work);
-    }
-    work();
 }
 
 /// Fills `out` with the rows for `taps`, which are some of those of `down`.

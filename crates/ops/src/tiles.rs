@@ -107,22 +107,12 @@ pub fn tilise(shape: Shape, format: Format, padding: f32, values: &[f32]) -> Vec
         .zip(values[..shape.elements()].par_chunks(TILE_SIDE * shape.cols))
         .with_min_len(MIN_TILES_PER_TASK.div_ceil(tiles(shape.cols)));
     rows_of_tiles.for_each(|(bytes, rows)| {
-        with_wide_vectors(
+        pulp::Arch::new().dispatch(
             #[inline(always)]
             || tilise_row(rows, shape.cols, format, padding, bytes),
         );
     });
     bytes
-}
-
-/// Runs `work` compiled for AVX2, if the processor has that. It must be an `#[inline(always)]` closure.
-#[inline(always)]
-fn with_wide_vectors(work: impl FnOnce()) {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(avx2) = pulp::x86::V3::try_new() {
-        return avx2.vectorize(work);
-    }
-    work();
 }
 
 /// Makes one row of tiles of up to 32 `rows`.
