@@ -8,6 +8,7 @@ mod folding;
 mod norm;
 mod positions;
 mod projection;
+mod squares;
 mod tokens;
 mod transposed;
 mod windows;
@@ -22,8 +23,12 @@ pub use folding::then_pointwise_conv;
 pub use norm::{group_norm, layer_norm, rms_norm, unit_length};
 pub use positions::{PositionEmbedding, Resampling};
 use projection::Projection;
+pub use squares::doubling_then_conv;
 pub use tokens::TokenLayout;
-pub use transposed::{transposed_conv, transposed_conv_squares, transposed_then_pointwise_conv};
+pub use transposed::{
+    transposed_conv, transposed_conv_squares, transposed_then_pointwise,
+    transposed_then_pointwise_conv,
+};
 pub use windows::WindowOrder;
 
 use crate::{Graph, Result, Tensor, Weights};

@@ -48,13 +48,26 @@ pub fn transposed_conv_squares(
 /// linear, so the host multiplies their weights, and one layer runs.
 pub fn transposed_then_pointwise_conv(
     g: &mut Graph,
-    [w, next]: [&Weights; 2],
+    w: [&Weights; 2],
     x: Tensor,
-    [inner, width]: [usize; 2],
+    widths: [usize; 2],
     grid: Grid,
     factor: usize,
 ) -> Result<Tensor> {
-    let channels = x.cols();
+    let layer = transposed_then_pointwise(w, x.cols(), widths, factor)?;
+    g.scope(w[0].path(), |g| {
+        let squares = linear(g, x, layer.into())?;
+        place(g, squares, grid, factor)
+    })
+}
+
+/// The weight and the bias of [`transposed_then_pointwise_conv`] on `channels`, which give a square's pixels side by side.
+pub fn transposed_then_pointwise(
+    [w, next]: [&Weights; 2],
+    channels: usize,
+    [inner, width]: [usize; 2],
+    factor: usize,
+) -> Result<(Constant, Constant)> {
     let square = factor * factor;
     let form = format!("by pixel, through {}", next.path());
     let dims = [channels, inner, factor, factor];
@@ -76,10 +89,7 @@ pub fn transposed_then_pointwise_conv(
         Shape::new(1, square * width),
         move |stored| Ok(mixed_bias(&stored, &next_weight, &next_bias)?.repeat(square)),
     )?;
-    g.scope(w.path(), |g| {
-        let squares = linear(g, x, [weight, bias])?;
-        place(g, squares, grid, factor)
-    })
+    Ok((weight, bias))
 }
 
 /// The stored weight, which has `dims`, with a row for each pixel of a square and each output.

@@ -1,6 +1,6 @@
 //! Clicks: the tracker's own neck on the ViT's tokens, and the head that SAM 3 shares with SAM 2.
 
-use lensing_graph::{Config as Json, Graph, Result, Shape, State, Tensor, Weights};
+use lensing_graph::{Config as Json, Graph, Result, Shape, State, Tensor, Weights, layers};
 use lensing_model_sam2::{Batch, Head, HeadConfig, cells_in_z_order};
 
 use super::neck;
@@ -63,21 +63,30 @@ impl ClickBranch {
     /// From the tokens that were kept to the head's features.
     pub fn neck(&self, g: &mut Graph, config: &Config) -> Result<()> {
         let tokens = g.load(&self.tokens);
-        for (level, grid) in neck::grids(config).into_iter().enumerate().rev() {
+        let grids = neck::grids(config);
+        for (level, grid) in grids.into_iter().enumerate().rev() {
             let w = self.neck.at(level);
             g.scope(w.path(), |g| {
-                let scaled = neck::scale(g, &w, config, level, tokens)?;
-                let mut features = neck::smooth(g, &w, scaled, grid)?;
-                g.stage(format!("fpn.{level}"), features);
+                let x = neck::begin(g, &w, config, level, tokens)?;
+                let scaled = neck::scale(g, &w, config, level, x)?;
+                let whole = neck::smooth(g, &w, scaled, grid)?;
+                g.stage(format!("fpn.{level}"), whole);
                 // The two fine levels are made at their full width only as stages, since the head narrows them at once.
-                if level < 2 {
-                    let (weight, bias) =
-                        self.head
-                            .narrowed(level, &w.at("proj2"), scaled.cols(), 3)?;
-                    let bias = g.constant(&bias);
-                    features = g.conv(scaled, &weight, Some(bias), neck::three_by_three(grid))?;
-                }
-                let features = g.gather_rows(features, cells_in_z_order(grid.width))?;
+                let narrowed = || self.head.narrowed(level, &w.at("proj2"), scaled.cols(), 3);
+                let features = match level {
+                    0 => {
+                        let doubling = neck::finest_doubling(&w, config, x.cols())?;
+                        layers::doubling_then_conv(g, x, grids[1], &doubling, &narrowed()?)?
+                    }
+                    1 => {
+                        let (weight, bias) = narrowed()?;
+                        let bias = g.constant(&bias);
+                        g.conv(scaled, &weight, Some(bias), neck::three_by_three(grid))?
+                    }
+                    _ => whole,
+                };
+                let features =
+                    g.gather_rows(features, cells_in_z_order(features.rows().isqrt()))?;
                 self.head.store(g, level, features)
             })?;
         }

@@ -47,7 +47,7 @@ impl Fuser<'_> {
 
     /// Whether it takes longer to read from DRAM than a launch does to start, and yet takes little of each core's L1.
     fn suits_l1(&self, value: Value) -> bool {
-        const TILES_PER_CORE: RangeInclusive<usize> = 8..=16;
+        const TILES_PER_CORE: RangeInclusive<usize> = 8..=48;
         let tiles = value.tile_rows() * value.tile_cols();
         TILES_PER_CORE.contains(&(tiles / self.program.target.cores()))
     }
