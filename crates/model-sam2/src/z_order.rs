@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use lensing_graph::{Conv, Graph, Grid, NO_ROW, Result, Tensor};
+use lensing_graph::{Constant, Conv, Graph, Grid, NO_ROW, Result, Tensor};
 
 /// For each row of a square map of `side` in Z-order, its cell's number in raster order.
 pub fn cells(side: usize) -> Vec<u32> {
@@ -36,6 +36,20 @@ fn inverse(list: &[u32], count: usize) -> Vec<u32> {
         }
     }
     places
+}
+
+/// `raster`, which has a row for each cell of a square map, in Z-order.
+pub fn table(raster: Constant) -> Constant {
+    let shape = raster.shape();
+    Constant::try_lazy(raster.name().to_owned(), shape, move || {
+        let values = raster.read()?;
+        let row = |cell: u32| &values[cell as usize * shape.cols..][..shape.cols];
+        Ok(cells(shape.rows.isqrt())
+            .into_iter()
+            .flat_map(row)
+            .copied()
+            .collect())
+    })
 }
 
 /// Names `x` as a stage, in raster order as other implementations have it.

@@ -1,16 +1,21 @@
-//! Objects' banks as the memory attention's keys and values.
+//! An object's bank as the memory attention's keys and values.
 //!
-//! Each object has a run of rows: its pointers' tokens, then its memories. A graph has a slot for each of these, and a
-//! run binds the memories' states to the slots and masks the empty ones. So a bank's length changes no graph, and the
-//! host never moves a memory.
+//! A graph has a slot for each memory, whose rows are that memory's cells and then some of the pointers' tokens. A run
+//! binds the memories' states to the slots, and masks the rows that are empty. So a bank's length changes no graph, the
+//! host never moves a memory, and one slot's table of RoPE serves all.
 
 use std::f32::consts::TAU;
 
-use lensing_graph::{Axis, Graph, Input, MASKED, NO_ROW, Result, Shape, State, Tensor, layers};
+use lensing_graph::{
+    Axis, Constant, Graph, Input, MASKED, NO_ROW, Result, Shape, State, Tensor, layers,
+};
 use lensing_model::track::Bank;
 
 use super::Tracker;
 use crate::sines::frequency;
+
+/// A device is quickest if each slot starts a tile.
+const ROW_MULTIPLE: usize = 32;
 
 /// The slots that a graph has for each object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,23 +24,70 @@ pub struct Capacity {
     pub pointers: usize,
 }
 
-/// The rows of all objects, before any layer's projections.
+/// Where a bank has its rows.
+#[derive(Clone, Copy)]
+struct Layout {
+    capacity: Capacity,
+    cells: usize,
+    tokens_per_pointer: usize,
+    tokens_per_slot: usize,
+}
+
+/// What a row holds.
+enum Row {
+    Memory { slot: usize, cell: usize },
+    Pointer { slot: usize, token: usize },
+    Padding,
+}
+
+impl Layout {
+    fn tokens(self) -> usize {
+        self.capacity.pointers * self.tokens_per_pointer
+    }
+
+    fn slot_rows(self) -> usize {
+        self.cells + self.tokens_per_slot
+    }
+
+    fn rows(self) -> impl ExactSizeIterator<Item = Row> {
+        (0..self.capacity.memories * self.slot_rows()).map(move |row| {
+            let (slot, cell) = (row / self.slot_rows(), row % self.slot_rows());
+            let token = cell
+                .checked_sub(self.cells)
+                .map(|at| slot * self.tokens_per_slot + at);
+            match token {
+                None => Row::Memory { slot, cell },
+                Some(token) if token < self.tokens() => Row::Pointer {
+                    slot: token / self.tokens_per_pointer,
+                    token,
+                },
+                Some(_) => Row::Padding,
+            }
+        })
+    }
+}
+
+/// What all banks of one capacity have alike.
+#[derive(Clone, Copy)]
+pub struct Places {
+    layout: Layout,
+    /// For each row, the sines of its cell, and a one that marks its slot: first those of memories, then those of pointers.
+    marks: Tensor,
+    identity: Tensor,
+    slot_rope: Tensor,
+}
+
+/// One bank, before any layer's projections.
 #[derive(Clone, Copy)]
 pub struct Rows {
     pub keys: Tensor,
     pub values: Tensor,
-    pub rope: Tensor,
+    pub slot_rope: Tensor,
     pub key_mask: Tensor,
 }
 
-/// What a row holds. Slots and tokens are counted through all objects.
-#[derive(Clone, Copy)]
-enum Row {
-    Pointer { slot: usize, token: usize },
-    Memory { slot: usize, cell: usize },
-}
-
-fn concat_rows(g: &mut Graph, parts: &[Tensor]) -> Result<Tensor> {
+/// As a tree, since each step copies all that it joins.
+pub fn concat_rows(g: &mut Graph, parts: &[Tensor]) -> Result<Tensor> {
     if let [only] = parts {
         return Ok(*only);
     }
@@ -47,8 +99,6 @@ fn concat_rows(g: &mut Graph, parts: &[Tensor]) -> Result<Tensor> {
 impl Tracker {
     /// For banks with so many prompt frames. One is usual, and slots for more would cost time.
     pub(super) fn capacity(&self, prompt_frames: usize) -> Capacity {
-        /// So that the pointers' tokens fill whole tiles.
-        const POINTER_MULTIPLE: usize = 8;
         let config = &self.config;
         let prompts = if prompt_frames > 1 {
             config.prompt_frames
@@ -57,159 +107,182 @@ impl Tracker {
         };
         Capacity {
             memories: prompts + config.ages - 1,
-            pointers: (prompts + config.pointer_frames - 1).next_multiple_of(POINTER_MULTIPLE),
+            pointers: prompts + config.pointer_frames - 1,
         }
     }
 
-    fn rows(&self, objects: usize, capacity: Capacity) -> Vec<Row> {
+    fn layout(&self, capacity: Capacity) -> Layout {
         let cells = self.head.config().side.pow(2);
-        let parts = self.head.config().width / self.config.memory_width;
-        let mut rows = Vec::new();
-        for object in 0..objects {
-            let own = |count: usize| object * count..(object + 1) * count;
-            rows.extend(own(capacity.pointers * parts).map(|token| Row::Pointer {
-                slot: token / parts,
-                token,
-            }));
-            for slot in own(capacity.memories) {
-                rows.extend((0..cells).map(|cell| Row::Memory { slot, cell }));
+        let tokens_per_pointer = self.head.config().width / self.config.memory_width;
+        let share = (capacity.pointers * tokens_per_pointer).div_ceil(capacity.memories);
+        Layout {
+            capacity,
+            cells,
+            tokens_per_pointer,
+            tokens_per_slot: (cells + share).next_multiple_of(ROW_MULTIPLE) - cells,
+        }
+    }
+
+    pub(super) fn places(&self, g: &mut Graph, capacity: Capacity) -> Places {
+        let layout = self.layout(capacity);
+        let (width, narrow) = (self.head.config().width, self.config.memory_width);
+        let timed_pointers = usize::from(self.config.has_pointer_distances) * capacity.pointers;
+        let first_pointer = narrow + capacity.memories;
+        let shape = Shape::new(layout.rows().len(), first_pointer + timed_pointers);
+        let sines = self.memory_sines.clone();
+        let marks = Constant::try_lazy("a bank's places", shape, move || {
+            let (sines, mut marks) = (sines.read()?, vec![0.0; shape.elements()]);
+            for (marks, row) in marks.chunks_mut(shape.cols).zip(layout.rows()) {
+                match row {
+                    Row::Memory { slot, cell } => {
+                        marks[..narrow].copy_from_slice(&sines[cell * narrow..][..narrow]);
+                        marks[narrow + slot] = 1.0;
+                    }
+                    Row::Pointer { slot, .. } if slot < timed_pointers => {
+                        marks[first_pointer + slot] = 1.0;
+                    }
+                    _ => {}
+                }
             }
+            Ok(marks)
+        });
+        let ones = (0..narrow * narrow).map(|at| f32::from(at / narrow == at % narrow));
+        let identity = Constant::new("identity", Shape::new(narrow, narrow), ones.collect());
+        let of_cells = self.memory_rope.clone();
+        let rope = Constant::try_lazy("rope", Shape::new(layout.slot_rows(), width), move || {
+            let unturned = [1.0, 0.0].repeat(layout.tokens_per_slot * width / 2);
+            Ok([of_cells.read()?, unturned].concat())
+        });
+        Places {
+            layout,
+            marks: g.constant(&marks),
+            identity: g.constant(&identity),
+            slot_rope: g.constant(&rope),
         }
-        rows
     }
 
-    /// Adds the inputs that [`BankInputs`] fills.
-    pub(super) fn load_banks(
-        &self,
-        g: &mut Graph,
-        objects: usize,
-        capacity: Capacity,
-    ) -> Result<Rows> {
-        let (w, config) = (self.head.weights(), &self.config);
+    /// Adds the inputs that [`BankInputs`] fills for the `object`th bank of a replay.
+    pub(super) fn load_bank(&self, g: &mut Graph, object: usize, places: Places) -> Result<Rows> {
+        let (w, config, layout) = (self.head.weights(), &self.config, places.layout);
         let (width, narrow) = (self.head.config().width, config.memory_width);
-        let cells = self.head.config().side.pow(2);
-        let (pointers, memories) = (objects * capacity.pointers, objects * capacity.memories);
-        let tokens = g.input(Shape::new(pointers * width / narrow, narrow));
+        let (Capacity { memories, pointers }, rows) = (layout.capacity, layout.rows().len());
+        let tokens = g.input(Shape::new(layout.tokens(), narrow));
         let distances = g.input(Shape::new(pointers, width));
         let ages = g.index_input(memories, config.ages);
-        let slot_mask = g.input(Shape::new(1, pointers + memories));
+        // As one row, the mask would be uploaded with thirty-one of padding.
+        let key_mask = g.input(Shape::new(rows / ROW_MULTIPLE, ROW_MULTIPLE));
 
-        let rows = self.rows(objects, capacity);
-        let each_row = |of_pointer: &dyn Fn(usize, usize) -> usize,
-                        of_memory: &dyn Fn(usize, usize) -> usize| {
-            let place = |&row: &Row| match row {
-                Row::Pointer { slot, token } => of_pointer(slot, token) as u32,
-                Row::Memory { slot, cell } => of_memory(slot, cell) as u32,
-            };
-            rows.iter().map(place).collect::<Vec<_>>()
+        let slots = &self.slots[object * memories..][..memories];
+        let mut parts: Vec<_> = slots.iter().map(|slot| g.load(slot)).collect();
+        parts.push(tokens);
+        let all = concat_rows(g, &parts)?;
+        let source = |row| match row {
+            Row::Memory { slot, cell } => (slot * layout.cells + cell) as u32,
+            Row::Pointer { token, .. } => (memories * layout.cells + token) as u32,
+            Row::Padding => NO_ROW,
         };
-        let nothing = |_, _| NO_ROW as usize;
-        let slots = each_row(&|slot, _| slot, &|slot, _| pointers + slot);
-
-        let loaded: Vec<_> = self.slots[..memories]
-            .iter()
-            .map(|slot| g.load(slot))
-            .collect();
-        let loaded = concat_rows(g, &loaded)?;
-        let all = g.concat(Axis::Rows, tokens, loaded)?;
-        let places = each_row(&|_, token| token, &|slot, cell| {
-            tokens.rows() + slot * cells + cell
-        });
-        let values = g.gather_rows(all, places)?;
+        let values = g.gather_rows(all, layout.rows().map(source).collect::<Vec<_>>())?;
 
         let table = [config.ages, 1, 1, narrow];
         let table = layers::parameter(g, w, "memory_temporal_positional_encoding", &table)?;
-        let ages = g.take_rows(table, ages)?;
-        let times = if config.has_pointer_distances {
+        let mut terms = vec![places.identity, g.take_rows(table, ages)?];
+        if config.has_pointer_distances {
             let projection = w.at("temporal_positional_encoding_projection_layer");
-            let distances = layers::linear(g, &projection, distances, narrow)?;
-            let all = g.concat(Axis::Rows, distances, ages)?;
-            g.gather_rows(all, slots.clone())?
-        } else {
-            g.gather_rows(ages, each_row(&nothing, &|slot, _| slot))?
-        };
-        let sines = g.constant(&self.memory_sines);
-        let sines = g.gather_rows(sines, each_row(&nothing, &|_, cell| cell))?;
-        let positions = g.add(times, sines)?;
-
-        let rope = g.constant(&self.rope);
+            terms.push(layers::linear(g, &projection, distances, narrow)?);
+        }
+        let terms = concat_rows(g, &terms)?;
+        let positions = g.matmul(places.marks, terms)?;
         Ok(Rows {
             keys: g.add(positions, values)?,
             values,
-            rope: g.gather_rows(rope, each_row(&|_, _| 0, &|_, cell| 1 + cell))?,
-            key_mask: g.gather_elements(slot_mask, Shape::new(1, rows.len()), slots)?,
+            slot_rope: places.slot_rope,
+            key_mask: g.reshape(key_mask, Shape::new(1, rows))?,
         })
     }
 }
 
-/// The banks of one replay, in the form that the graph takes.
-pub struct BankInputs<'a> {
-    pub capacity: Capacity,
+/// One bank, in the form that the graph takes.
+struct Filled {
     pointers: Vec<f32>,
     distances: Vec<f32>,
     ages: Vec<u32>,
-    slot_mask: Vec<f32>,
+    key_mask: Vec<f32>,
+}
+
+impl Filled {
+    fn new(tracker: &Tracker, bank: &Bank, capacity: Capacity) -> Self {
+        let width = tracker.head.config().width;
+        let (mut pointers, mut distances) = (Vec::new(), Vec::new());
+        for (pointer, distance) in &bank.pointers {
+            pointers.extend(pointer);
+            let share = *distance as f32 / bank.span.max(1) as f32;
+            let angles = (0..width / 2).map(|channel| share * frequency(channel, width / 2) / TAU);
+            distances.extend(angles.clone().map(f32::sin).chain(angles.map(f32::cos)));
+        }
+        for values in [&mut pointers, &mut distances] {
+            values.resize(capacity.pointers * width, 0.0);
+        }
+        let mask = |row| match row {
+            Row::Memory { slot, .. } if slot < bank.memories.len() => 0.0,
+            Row::Pointer { slot, .. } if slot < bank.pointers.len() => 0.0,
+            _ => MASKED,
+        };
+        Self {
+            pointers,
+            distances,
+            ages: in_slots(bank, capacity)
+                .map(|&(_, age)| age as u32)
+                .collect(),
+            key_mask: tracker.layout(capacity).rows().map(mask).collect(),
+        }
+    }
+
+    fn list(&self) -> [Input<'_>; 4] {
+        [
+            Input::Values(&self.pointers),
+            Input::Values(&self.distances),
+            Input::Indices(&self.ages),
+            Input::Values(&self.key_mask),
+        ]
+    }
+}
+
+/// The memory of each slot, and its age. An empty slot must still hold numbers, so it takes one of the others.
+fn in_slots(bank: &Bank, capacity: Capacity) -> impl Iterator<Item = &(State, usize)> {
+    bank.memories.iter().cycle().take(capacity.memories)
+}
+
+/// The banks of one replay.
+pub struct BankInputs<'a> {
+    pub capacity: Capacity,
+    filled: Vec<Filled>,
     /// Each slot, and the memory that takes its place.
     bound: Vec<(&'a State, &'a State)>,
 }
 
 impl<'a> BankInputs<'a> {
     pub fn new(tracker: &'a Tracker, banks: &'a [Bank]) -> Self {
-        let width = tracker.head.config().width;
-        let capacity = tracker.capacity(
-            banks
-                .iter()
-                .map(|bank| bank.prompt_frames)
-                .max()
-                .unwrap_or(0),
-        );
-        let (mut pointers, mut distances, mut slot_mask) = (Vec::new(), Vec::new(), Vec::new());
-        let shown = |is_filled: bool| if is_filled { 0.0 } else { MASKED };
-        for (place, bank) in banks.iter().enumerate() {
-            for (pointer, distance) in &bank.pointers {
-                pointers.extend(pointer);
-                let share = *distance as f32 / bank.span.max(1) as f32;
-                let angles =
-                    (0..width / 2).map(|channel| share * frequency(channel, width / 2) / TAU);
-                distances.extend(angles.clone().map(f32::sin).chain(angles.map(f32::cos)));
-            }
-            for values in [&mut pointers, &mut distances] {
-                values.resize((place + 1) * capacity.pointers * width, 0.0);
-            }
-            slot_mask.extend((0..capacity.pointers).map(|slot| shown(slot < bank.pointers.len())));
-        }
-        let (mut ages, mut memories) = (Vec::new(), Vec::new());
-        for bank in banks {
-            for slot in 0..capacity.memories {
-                // An empty slot must still hold numbers.
-                let (memory, age) = bank.memories.get(slot).unwrap_or(&bank.memories[0]);
-                memories.push(memory);
-                ages.push(*age as u32);
-                slot_mask.push(shown(slot < bank.memories.len()));
-            }
-        }
+        let prompt_frames = banks.iter().map(|bank| bank.prompt_frames).max();
+        let capacity = tracker.capacity(prompt_frames.unwrap_or(0));
+        let filled = banks
+            .iter()
+            .map(|bank| Filled::new(tracker, bank, capacity));
+        let memories = banks.iter().flat_map(|bank| in_slots(bank, capacity));
+        let memories = memories.map(|(memory, _)| memory);
         Self {
             capacity,
-            pointers,
-            distances,
-            ages,
-            slot_mask,
+            filled: filled.collect(),
             bound: tracker.slots.iter().zip(memories).collect(),
         }
     }
 
     /// All inputs of a run: the banks', then the `others`, then the bindings.
     pub fn with<'b>(&'b self, others: Vec<Input<'b>>) -> Vec<Input<'b>> {
-        let own = [
-            Input::Values(&self.pointers),
-            Input::Values(&self.distances),
-            Input::Indices(&self.ages),
-            Input::Values(&self.slot_mask),
-        ];
+        let own = self.filled.iter().flat_map(Filled::list);
         let bindings = self
             .bound
             .iter()
             .map(|&(state, to)| Input::Bind { state, to });
-        own.into_iter().chain(others).chain(bindings).collect()
+        own.chain(others).chain(bindings).collect()
     }
 }

@@ -1,7 +1,8 @@
 //! The memory encoder: a mask and its frame's coarsest features become a memory.
 
-use lensing_graph::layers::{self, FeedForward};
-use lensing_graph::{Accuracy, Constant, Conv, Graph, Grid, Result, Shape, Tensor, Weights};
+use lensing_graph::{
+    Accuracy, Constant, Conv, Graph, Grid, Result, Shape, Sliding, Sweep, Tensor, Weights, layers,
+};
 use lensing_model::track::Enlargement;
 
 use super::Tracker;
@@ -12,17 +13,12 @@ const EPSILON: f32 = 1e-6;
 const PATCH: usize = 16;
 /// Each layer halves the mask and has four times the channels, so a cell always holds this many values.
 const PATCH_VALUES: usize = PATCH * PATCH;
+/// Logits along one cell of the features.
+const CELL_LOGITS: usize = 4;
+/// A layer reads a cell, and those above it and to its left.
+const TAPS: usize = 4;
 /// The sigmoid is flat beyond this.
 const MAX_LOGIT: f32 = 30.0;
-
-fn same_extent(side: usize, kernel: usize) -> Conv {
-    Conv {
-        grid: Grid::square(side),
-        kernel,
-        stride: 1,
-        padding: kernel / 2,
-    }
-}
 
 impl Tracker {
     /// For each of `objects`, takes its logits and a row that holds ones if it is absent, and stores its memory.
@@ -69,29 +65,66 @@ impl Tracker {
         Ok(())
     }
 
-    /// From logits to the mask that the convolutions read. Both are pictures, with a column for each pixel across.
+    /// From a picture of logits to the mask that the convolutions read, with each cell's patch in one row.
     fn enlarge(&self, g: &mut Graph, logits: Tensor, enlargement: Enlargement) -> Result<Tensor> {
         let head = self.head.config();
         let full = PATCH * head.side;
-        let first = match enlargement {
-            Enlargement::ThroughInput => head.image_size,
-            Enlargement::Direct => full,
-        };
-        let logits = resize(g, logits, first)?;
-        let logits = g.clamp(logits, -MAX_LOGIT, MAX_LOGIT)?;
-        let probabilities = g.sigmoid(logits)?;
         let [scale, offset] = self.config.mask_range;
-        let mask = g.affine(probabilities, scale, offset)?;
-        resize(g, mask, full)
+        let activate = |g: &mut Graph, logits| {
+            let logits = g.clamp(logits, -MAX_LOGIT, MAX_LOGIT)?;
+            let probabilities = g.sigmoid(logits)?;
+            g.affine(probabilities, scale, offset)
+        };
+        if enlargement == Enlargement::Direct || head.image_size == full {
+            let logits = resize_into_patches(g, logits)?;
+            return activate(g, logits);
+        }
+        let logits = resize(g, logits, head.image_size)?;
+        let mask = activate(g, logits)?;
+        let mask = resize(g, mask, full)?;
+        let patches = Shape::new(head.side.pow(2), PATCH_VALUES);
+        g.permute(
+            mask,
+            &[head.side, PATCH, head.side, PATCH],
+            &[0, 2, 1, 3],
+            patches,
+        )
     }
+}
+
+/// [`resize`] to a patch for each cell. Cutting the logits up first moves far fewer values than cutting up the result.
+fn resize_into_patches(g: &mut Graph, logits: Tensor) -> Result<Tensor> {
+    /// A patch depends on its cell's logits, and on those around them.
+    const REACH: usize = CELL_LOGITS + 2;
+    const NEAR: usize = REACH * REACH;
+    let (from, side) = (logits.rows(), logits.rows() / CELL_LOGITS);
+    let line = |cell: usize, at: usize| (cell * CELL_LOGITS + at).clamp(1, from) - 1;
+    let element = |at: usize| {
+        let (cell, near) = (at / NEAR, at % NEAR);
+        (line(cell / side, near / REACH) * from + line(cell % side, near % REACH)) as u32
+    };
+    let shape = Shape::new(side * side, NEAR);
+    let elements: Vec<u32> = (0..shape.elements()).map(element).collect();
+    let near = g.gather_elements(logits, shape, elements)?;
+
+    let along = |pixel: usize, at: usize| {
+        let place = (pixel as f32 + 0.5) * CELL_LOGITS as f32 / PATCH as f32 + 0.5;
+        (1.0 - (place - at as f32).abs()).max(0.0)
+    };
+    let share = move |at: usize| {
+        let (pixel, near) = (at / NEAR, at % NEAR);
+        along(pixel / PATCH, near / REACH) * along(pixel % PATCH, near % REACH)
+    };
+    let shape = Shape::new(PATCH_VALUES, NEAR);
+    let shares = g.constant(&Constant::lazy("bilinear shares", shape, move || {
+        (0..shape.elements()).map(share).collect()
+    }));
+    g.linear(near, shares, None)
 }
 
 /// A square picture at `to` pixels a side, by PyTorch's bilinear rule. Each axis is one matmul.
 fn resize(g: &mut Graph, x: Tensor, to: usize) -> Result<Tensor> {
     let from = x.rows();
-    if from == to {
-        return Ok(x);
-    }
     let shares = g.constant(&Constant::lazy(
         "bilinear shares",
         Shape::new(to, from),
@@ -113,10 +146,17 @@ fn resize(g: &mut Graph, x: Tensor, to: usize) -> Result<Tensor> {
 ///
 /// A million pixels of one channel would fill a thirty-second of their tiles. So each cell keeps its whole patch in one
 /// row, pixel after pixel, and the convolutions are rewritten to work on those rows.
-fn downsample(g: &mut Graph, w: &Weights, mask: Tensor) -> Result<Tensor> {
-    let side = mask.rows() / PATCH;
-    let patches = Shape::new(side * side, PATCH_VALUES);
-    let mut x = g.permute(mask, &[side, PATCH, side, PATCH], &[0, 2, 1, 3], patches)?;
+fn downsample(g: &mut Graph, w: &Weights, mut x: Tensor) -> Result<Tensor> {
+    let sweep = Sweep {
+        kernel: TAPS.isqrt(),
+        padding: [1, 0],
+        ..Sweep::identity(x.rows().isqrt())
+    };
+    let conv = Sliding {
+        images: 1,
+        down: sweep,
+        across: sweep,
+    };
     for layer in 0..PATCH.ilog2() {
         let w = w.at("layers").at(layer);
         let pixels = PATCH >> layer;
@@ -130,7 +170,7 @@ fn downsample(g: &mut Graph, w: &Weights, mask: Tensor) -> Result<Tensor> {
         x = g.scope(w.path(), |g| {
             // The norm's mean is taken out of the weights.
             let dims = [channels, channels / 4, 3, 3];
-            let shape = Shape::new(PATCH_VALUES, 9 * PATCH_VALUES);
+            let shape = Shape::new(PATCH_VALUES, TAPS * PATCH_VALUES);
             let weight =
                 w.rearranged("conv.weight", &dims, "on patches", shape, move |stored| {
                     on_patches(&centred(stored, channels), pixels)
@@ -139,7 +179,11 @@ fn downsample(g: &mut Graph, w: &Weights, mask: Tensor) -> Result<Tensor> {
                 let channels = bias.len();
                 centred(bias, channels)
             })?;
-            let x = g.conv(x, &weight, Some(bias), same_extent(side, 3))?;
+            let x = g.conv(x, &weight, Some(bias), conv)?;
+            if channels == PATCH_VALUES {
+                let normed = layers::layer_norm(g, &w.at("layer_norm"), x, EPSILON)?;
+                return g.gelu(normed);
+            }
             let squares = g.mul(x, x)?;
             let means = g.constant(&means_by_pixel(channels));
             let variance = g.linear(squares, means, None)?;
@@ -168,12 +212,12 @@ fn centred(mut values: Vec<f32>, channels: usize) -> Vec<f32> {
     values
 }
 
-/// The weight of a 3x3 convolution of stride two on patches of `pixels` a side, as that of a 3x3 convolution of cells.
+/// The weight of a 3x3 convolution of stride two on patches of `pixels` a side, as that of a 2x2 convolution of cells.
 fn on_patches(stored: &[f32], pixels: usize) -> Vec<f32> {
     let inputs = PATCH_VALUES / (pixels * pixels);
     let outputs = 4 * inputs;
-    let mut weight = vec![0.0; 9 * PATCH_VALUES * PATCH_VALUES];
-    for (output, row) in weight.chunks_mut(9 * PATCH_VALUES).enumerate() {
+    let mut weight = vec![0.0; TAPS * PATCH_VALUES * PATCH_VALUES];
+    for (output, row) in weight.chunks_mut(TAPS * PATCH_VALUES).enumerate() {
         let (pixel, channel) = (output / outputs, output % outputs);
         for (at, &value) in stored[channel * inputs * 9..][..inputs * 9]
             .iter()
@@ -183,7 +227,7 @@ fn on_patches(stored: &[f32], pixels: usize) -> Vec<f32> {
             let y = pixels + 2 * (pixel / (pixels / 2)) + at / 3 % 3 - 1;
             let x = pixels + 2 * (pixel % (pixels / 2)) + at % 3 - 1;
             let input = (y % pixels * pixels + x % pixels) * inputs + at / 9;
-            row[input * 9 + y / pixels * 3 + x / pixels] = value;
+            row[input * TAPS + y / pixels * 2 + x / pixels] = value;
         }
     }
     weight
@@ -202,13 +246,31 @@ fn means_by_pixel(channels: usize) -> Constant {
 
 /// A block of ConvNeXt.
 fn fuse(g: &mut Graph, w: &Weights, x: Tensor, inner: usize) -> Result<Tensor> {
-    let conv = same_extent(x.rows().isqrt(), 7);
+    let conv = Conv {
+        grid: Grid::square(x.rows().isqrt()),
+        kernel: 7,
+        stride: 1,
+        padding: 3,
+    };
     let mixed = layers::depthwise_conv(g, &w.at("depthwise_conv"), x, conv)?;
     let normed = layers::layer_norm(g, &w.at("layer_norm"), mixed, EPSILON)?;
-    let change = FeedForward::mlp(inner, Graph::gelu)
-        .named(["pointwise_conv1", "pointwise_conv2"])
-        .apply(g, w, normed)?;
-    let scale = layers::parameter(g, w, "scale", &[x.cols()])?;
-    let change = g.mul(change, scale)?;
+    let hidden = layers::linear(g, &w.at("pointwise_conv1"), normed, inner)?;
+    let hidden = g.gelu(hidden)?;
+    // With each channel's scale in its weights, the last layer can add the residual.
+    let scale = w.get("scale", &[x.cols()])?.read()?;
+    let mut scaled = |name: &str, dims: &[usize], shape: Shape| {
+        let (scale, each) = (scale.clone(), shape.elements() / scale.len());
+        let multiply = move |stored: Vec<f32>| {
+            let product = |(at, value): (usize, f32)| value * scale[at / each];
+            stored.into_iter().enumerate().map(product).collect()
+        };
+        let made = w
+            .at("pointwise_conv2")
+            .rearranged(name, dims, "scaled", shape, multiply);
+        made.map(|made| g.constant(&made))
+    };
+    let weight = scaled("weight", &[x.cols(), inner], Shape::new(x.cols(), inner))?;
+    let bias = scaled("bias", &[x.cols()], Shape::new(1, x.cols()))?;
+    let change = g.linear(hidden, weight, Some(bias))?;
     g.add(change, x)
 }

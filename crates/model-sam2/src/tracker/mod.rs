@@ -25,8 +25,9 @@ use self::config::Config;
 pub use self::frame::Frame;
 use crate::head::{self, Batch, Head};
 use crate::sines::grid_embedding;
+use crate::z_order;
 
-/// The most objects in one replay. With four, their queries keep nearly all cores equally busy.
+/// The most objects in one replay. They share the first self-attention, and the launches of the head.
 const MAX_OBJECTS: usize = 4;
 /// Pixels of a mask prompt along one logit.
 const MASK_PROMPT_SCALE: usize = 4;
@@ -68,10 +69,12 @@ pub struct Tracker {
     /// The states that graphs load and store. Each run binds memories in their place.
     slots: Vec<State>,
     written: Vec<State>,
+    /// In Z-order, as the features are.
     image_sines: Constant,
+    image_rope: Constant,
+    /// In raster order, as memories are.
     memory_sines: Constant,
-    /// A row that turns nothing, for pointers, and then one for each cell.
-    rope: Constant,
+    memory_rope: Constant,
     no_pointer: Pointer,
 }
 
@@ -91,15 +94,17 @@ impl Tracker {
         let (grid, width) = (Grid::square(head.config().side), head.config().width);
         let memory = State::rounded("memory", Shape::new(grid.cells(), config.memory_width));
         let states = |each: usize| (0..MAX_OBJECTS * each).map(|_| memory.another()).collect();
-        let theta = config.rope_theta;
-        let rope = move || rope_2d(1, grid, width, theta, |y, x| [x as f64, y as f64]).read();
+        let rope = rope_2d(0, grid, width, config.rope_theta, |y, x| {
+            [x as f64, y as f64]
+        });
         let tracker = Self {
             head: head.clone(),
             slots: states(config.prompt_frames + config.ages - 1),
             written: states(1),
-            image_sines: grid_embedding(grid, width),
+            image_sines: z_order::table(grid_embedding(grid, width)),
+            image_rope: z_order::table(rope.clone()),
             memory_sines: grid_embedding(grid, config.memory_width),
-            rope: Constant::try_lazy("rope", Shape::new(1 + grid.cells(), width), rope),
+            memory_rope: rope,
             no_pointer: head.weights().get(NO_POINTER, &[1, width])?.read()?,
             config,
         };

@@ -127,11 +127,11 @@ impl Copier {
                 let Some(operand) = matmul.operand else {
                     return;
                 };
-                if !rotates(&matmul.epilogue, 1) && self.is_shared_and_small(program, operand) {
+                let is_narrow = operand.tile_cols() < tiles(matmul.shape.cols);
+                let repeats_a_rotation = is_narrow && rotates(&matmul.epilogue, 1);
+                if !repeats_a_rotation && self.is_shared_and_small(program, operand) {
                     matmul.operand = Some(self.copy(program, operand));
-                } else if operand.tile_cols() < tiles(matmul.shape.cols)
-                    && is_tall_resident(program, operand)
-                {
+                } else if is_narrow && is_tall_resident(program, operand) {
                     // Several cores of a row of the grid read each of its tiles.
                     let copy = self.copy(program, operand);
                     require(program, copy, BY_ROWS);

@@ -199,6 +199,26 @@ fn rope() {
 }
 
 #[test]
+fn a_table_of_rope_that_repeats_by_whole_tiles_is_never_made() {
+    for (period, rows, gathers) in [(96, 4000, 0), (64, 150, 0), (40, 120, 2)] {
+        let turns = |case: &mut Case| {
+            let (x, weight) = (case.input(rows, 64), case.constant(64, 64));
+            let table = case.constant(period, 64);
+            let places = Vec::from_iter((0..rows).map(|row| (row % period) as u32));
+            let projected = case.g.linear(x, weight, None)?;
+            // The first turn is a matmul's epilogue, and the second a map.
+            (0..2).try_fold(projected, |x, _| {
+                let repeated = case.g.gather_rows(table, places.clone())?;
+                case.g.rope(x, repeated)
+            })
+        };
+        let ops = launches(Precision::Exact, turns);
+        assert_eq!(ops.len(), 2 + gathers, "{ops:?}");
+        Bench::new().check((period, rows), 3.0 * BF16, turns);
+    }
+}
+
+#[test]
 fn a_tall_constant_with_several_readers_is_copied_to_l1_once() {
     let sums = |case: &mut Case| {
         let x = case.input(3900, 40);

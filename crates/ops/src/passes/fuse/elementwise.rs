@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use lensing_chip::abi::kernels::{ElementwiseOp, Operation};
 use lensing_chip::format::{Format, TILE_SIDE};
-use lensing_graph::ir::{Binary, Node, NodeIndex, Unary};
+use lensing_graph::ir::{Binary, Node, NodeIndex, Op, Unary};
 use lensing_graph::{Accuracy, Shape, Tensor};
 
 use super::rows::gather_rows;
@@ -87,7 +87,7 @@ impl Fuser<'_> {
     }
 
     pub(super) fn rope(&mut self, node: &Node) -> Result<Lowered> {
-        let table = node.inputs[1];
+        let table = self.unrepeated(node.inputs[1]);
         let head = table.cols();
         // The kernels repeat an operand tile by tile, so the table must end where a tile does.
         let period = (head..node.shape.cols)
@@ -95,13 +95,27 @@ impl Fuser<'_> {
             .find(|cols| cols % TILE_SIDE == 0)
             .unwrap_or(node.shape.cols);
         let table = if period == head {
-            self.operand(node, 1)?
+            self.value(table, activation_format(node.accuracy))?
         } else {
             let shape = Shape::new(table.rows(), period);
             let repeated = |row, col| Some(Element::first(row, col % head));
             self.arrange(&[table], shape, activation_format(node.accuracy), &repeated)?
         };
         self.join(node, node.inputs[0], Operation::Rotate, table)
+    }
+
+    /// What `x` repeats from top to bottom, if `x` is yet to be made and that ends where a tile does. Otherwise `x`.
+    fn unrepeated(&self, x: Tensor) -> Tensor {
+        let node = self.node(x);
+        let (Op::GatherRows(rows), Some(Lowered::Move(_))) = (&node.op, &self.lowered[x.index()])
+        else {
+            return x;
+        };
+        let period = node.inputs[0].rows();
+        let repeats = period.is_multiple_of(TILE_SIDE)
+            && period < rows.len()
+            && (0..rows.len()).all(|row| rows[row] as usize == row % period);
+        if repeats { node.inputs[0] } else { x }
     }
 
     fn takes_operand(&self, x: Tensor, result: Shape) -> bool {

@@ -251,9 +251,13 @@ impl Fuser<'_> {
                 unmasked_keys: values.chunks(keys.length).map(untouched).min().unwrap_or(0),
             });
         }
-        let given = self.arrange(&[given], shape, Format::Bf16, &|_, col| {
-            Some(Element::first(0, keys.to_plain(col)?))
-        })?;
+        let given = if keys.is_aligned() && !keys.shifts() {
+            self.broadcast(given, shape, Format::Bf16)?
+        } else {
+            self.arrange(&[given], shape, Format::Bf16, &|_, col| {
+                Some(Element::first(0, keys.to_plain(col)?))
+            })?
+        };
         let padding = self.padding_mask(keys);
         Ok(KeyMask {
             value: Some(self.scaled_sum(given, padding, scale)),
