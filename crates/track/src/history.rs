@@ -113,7 +113,8 @@ impl History {
         (0..self.0[0].members.len()).map(bank).collect()
     }
 
-    /// Drops what the bank of `frame` has no use for, since no later one will, unless a member is removed.
+    /// Drops what the bank of `frame` has no use for, since no later one will. For that to hold, a prompt frame stays
+    /// one even if the member that made it so is removed.
     pub fn prune(&mut self, frame: usize, recall: Recall) {
         let Selection {
             prompts, recent, ..
@@ -121,6 +122,11 @@ impl History {
         let used = prompts.into_iter().chain(recent.into_iter().flatten());
         let used: Vec<usize> = used.map(|past| past.frame).collect();
         self.0.retain(|past| used.contains(&past.frame));
+        for past in self.0.iter_mut().filter(|past| past.is_prompt()) {
+            for member in &mut past.members {
+                member.is_prompted = true;
+            }
+        }
     }
 
     fn select(&self, frame: usize, Recall { rules, span }: Recall) -> Selection<'_> {

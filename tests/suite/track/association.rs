@@ -82,6 +82,7 @@ struct Scripted {
     ids: Vec<u32>,
     blank: Vec<u32>,
     pointers_made: usize,
+    is_metas_case: bool,
 }
 
 impl Scripted {
@@ -100,6 +101,7 @@ impl Scripted {
             ids: Vec::new(),
             blank: Vec::new(),
             pointers_made: 0,
+            is_metas_case: false,
         }
     }
 
@@ -164,7 +166,9 @@ impl EncodedFrame for &mut Scripted {
     fn propagate(&mut self, banks: &[Bank], _: Stages) -> Result<Vec<Prediction>> {
         assert_eq!(banks.len(), self.ids.len());
         let predict = |(&id, bank)| {
-            self.assert_is_metas(id, bank);
+            if self.is_metas_case {
+                self.assert_is_metas(id, bank);
+            }
             let answer = self
                 .now
                 .tracked
@@ -237,6 +241,7 @@ fn assert_decided_as_by_meta(case: Vec<Value>) {
         .map(|frame| Frame::deserialize(frame).unwrap())
         .collect();
     let mut model = Scripted::new(Association::deserialize(&case[0]["options"]).unwrap());
+    model.is_metas_case = true;
     let mut targets = Targets::phrases(["thing"]);
     targets.frames = Some(frames.len());
     let mut tracking = Tracking::new(&model, &targets).unwrap();
@@ -280,24 +285,92 @@ fn every_case_has_metas_ids_masks_and_banks() {
     }
 }
 
-#[test]
-fn detections_past_the_limit_are_counted_and_the_best_become_objects() {
-    let mut model = Scripted::new(Association::default());
-    let square = |place: usize| Answer {
-        score: 0.6 + place as f32 / 1000.0,
+/// A sure detection, or a tracked mask, at one of 81 places that do not touch.
+fn square(place: usize) -> Answer {
+    Answer {
+        score: 0.7 + place as f32 / 1000.0,
+        object_logit: 4.0,
+        iou: 0.9,
         level: 4.0,
         rectangles: [0, 5]
             .iter()
             .flat_map(|side| [place % 9 * 7 + side, place / 9 * 7 + side])
             .collect(),
         ..Answer::default()
+    }
+}
+
+/// Takes a frame that shows the objects `in_view`, each at the place of its id.
+fn show(model: &mut Scripted, tracking: &mut Tracking, in_view: &[u32]) -> TrackedFrame {
+    model.ids = tracking.ids();
+    let tracked = |&id: &u32| {
+        let mut answer = Answer {
+            id,
+            ..square(id as usize)
+        };
+        if !in_view.contains(&id) {
+            (answer.object_logit, answer.rectangles) = (-4.0, Vec::new());
+        }
+        answer
     };
-    model.now.detections = (0..Tracking::MAX_OBJECTS + 3).map(square).collect();
-    let mut tracking = Tracking::new(&model, &Targets::phrases(["thing"])).unwrap();
-    let found = tracking
-        .advance(&mut model, &blank_frame(), &[], Stages::Skip)
-        .unwrap()
-        .finish();
+    model.now = Frame {
+        frame: tracking.frames_done(),
+        detections: in_view.iter().map(|&id| square(id as usize)).collect(),
+        tracked: model.ids.iter().map(tracked).collect(),
+        ..Frame::default()
+    };
+    let step = tracking.advance(model, &blank_frame(), &[], Stages::Skip);
+    step.unwrap().finish()
+}
+
+fn begin(association: Association) -> (Scripted, Tracking) {
+    let model = Scripted::new(association);
+    let tracking = Tracking::new(&model, &Targets::phrases(["thing"])).unwrap();
+    (model, tracking)
+}
+
+#[test]
+fn an_object_that_stays_out_of_view_is_retired_and_is_no_mistake() {
+    for (retire_after_frames, left) in [(20, &[1][..]), (0, &[0, 1])] {
+        let (mut model, mut tracking) = begin(Association {
+            retire_after_frames,
+            ..Association::default()
+        });
+        // Coming back starts the count anew.
+        for _ in 0..2 {
+            show(&mut model, &mut tracking, &[0, 1]);
+            for _ in 0..19 {
+                show(&mut model, &mut tracking, &[1]);
+            }
+            assert_eq!(tracking.ids(), [0, 1]);
+        }
+        assert!(show(&mut model, &mut tracking, &[1]).removed.is_empty());
+        assert_eq!(tracking.ids(), left);
+    }
+}
+
+#[test]
+fn at_the_limit_the_objects_that_left_first_make_room() {
+    let (mut model, mut tracking) = begin(Association::default());
+    let limit = Tracking::MAX_OBJECTS as u32;
+    let but = |count: u32, gone: &[u32]| Vec::from_iter((0..count).filter(|id| !gone.contains(id)));
+    show(&mut model, &mut tracking, &but(limit, &[]));
+    show(&mut model, &mut tracking, &but(limit, &[9]));
+    let found = show(&mut model, &mut tracking, &but(limit + 1, &[3, 9]));
+    assert_eq!((found.omitted, tracking.ids()), (0, but(limit + 1, &[9])));
+    // No object that is in view gives way.
+    let found = show(&mut model, &mut tracking, &but(limit + 3, &[3, 9]));
+    assert_eq!(
+        (found.omitted, tracking.ids()),
+        (1, but(limit + 2, &[3, 9]))
+    );
+}
+
+#[test]
+fn detections_past_the_limit_are_counted_and_the_best_become_objects() {
+    let (mut model, mut tracking) = begin(Association::default());
+    let all = Vec::from_iter(0..Tracking::MAX_OBJECTS as u32 + 3);
+    let found = show(&mut model, &mut tracking, &all);
     assert_eq!(found.objects.len(), Tracking::MAX_OBJECTS);
     assert!(
         found

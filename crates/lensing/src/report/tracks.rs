@@ -68,7 +68,8 @@ impl TracksReport {
     /// What a user should know of this frame.
     pub fn warning(&self) -> Option<String> {
         let limit = Tracking::MAX_OBJECTS;
-        self.num_omitted
-            .map(|_| format!("more than {limit} objects are found, and only so many are followed"))
+        self.num_omitted.map(|_| {
+            format!("more than {limit} objects are in view, and only so many are followed")
+        })
     }
 }

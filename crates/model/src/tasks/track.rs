@@ -193,6 +193,9 @@ pub struct Association {
     pub masklet_confirmation_enable: bool,
     /// How many.
     pub masklet_confirmation_consecutive_det_thresh: usize,
+    /// A track is retired once it has been out of view for so many frames in a row. This rule is lensing's own. Zero
+    /// retires none, as in Meta's code.
+    pub retire_after_frames: usize,
 }
 
 impl Default for Association {
@@ -218,6 +221,7 @@ impl Default for Association {
             high_iou_thresh: 0.8,
             masklet_confirmation_enable: false,
             masklet_confirmation_consecutive_det_thresh: 3,
+            retire_after_frames: 300,
         }
     }
 }

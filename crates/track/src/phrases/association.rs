@@ -45,6 +45,8 @@ pub struct Record {
     /// Older tracks by their ids, each with the number of detections that it has shared with this one.
     shared: Vec<(u32, usize)>,
     last_occluded: Option<usize>,
+    /// How many frames in a row, up to the latest, have not shown it.
+    pub out_of_view: usize,
     touches_in_a_row: usize,
     is_confirmed: bool,
 }
@@ -76,6 +78,7 @@ impl Record {
             keep_alive: rules.init_trk_keep_alive,
             shared: Vec::new(),
             last_occluded: None,
+            out_of_view: 0,
             touches_in_a_row: 0,
             is_confirmed: !rules.masklet_confirmation_enable,
         };
@@ -161,6 +164,10 @@ pub fn associate(
         judge(rules, frame, track, best_iou, verdict);
     }
     blank_intruders(rules, frame, tracks, &mut verdicts);
+    for (Live { record, .. }, verdict) in tracks.iter_mut().zip(&verdicts) {
+        let is_unseen = record.last_occluded == Some(frame) || verdict.is_hidden;
+        record.out_of_view = if is_unseen { record.out_of_view + 1 } else { 0 };
+    }
     (verdicts, births)
 }
 

@@ -5,6 +5,8 @@
 mod association;
 mod masks;
 
+use std::cmp::Reverse;
+
 use lensing_graph::Stages;
 use lensing_model::track::{Association, EncodedFrame, Enlargement, Prediction, Remembered, Track};
 use lensing_model::{Prepared, Result, Timing, sigmoid, timed};
@@ -164,7 +166,11 @@ impl Concepts {
             );
         }
 
-        let room = Tracking::MAX_OBJECTS - followed.len();
+        for &id in &step.removed {
+            self.forget(id);
+        }
+        self.retire(births.len());
+        let room = Tracking::MAX_OBJECTS - self.records().count();
         step.omitted = births.len().saturating_sub(room);
         if step.omitted > 0 {
             births.sort_by(|(_, a), (_, b)| b.found.score.total_cmp(&a.found.score));
@@ -175,10 +181,24 @@ impl Concepts {
         for group in births.chunk_by(|(a, _), (b, _)| a == b) {
             newborn.extend(self.start_group(networks, group, step)?);
         }
-        for &id in &step.removed {
-            self.forget(id);
-        }
         Ok(newborn)
+    }
+
+    /// Forgets the tracks that have long been out of view, and as many of the others that are out of view as must
+    /// make room for `births`. Meta's code keeps all, so that each frame costs more than the one before.
+    fn retire(&mut self, births: usize) {
+        let absent = self.records().filter(|record| record.out_of_view > 0);
+        let mut absent: Vec<_> = absent
+            .map(|record| (record.out_of_view, record.id))
+            .collect();
+        absent.sort_by_key(|&(frames, _)| Reverse(frames));
+        let excess = (self.records().count() + births).saturating_sub(Tracking::MAX_OBJECTS);
+        let patience = self.rules.retire_after_frames;
+        for (place, (frames, id)) in absent.into_iter().enumerate() {
+            if place < excess || (1..=frames).contains(&patience) {
+                self.forget(id);
+            }
+        }
     }
 
     /// Applies the rules to the tracks of one phrase, and gives the places of the detections that start new ones.
