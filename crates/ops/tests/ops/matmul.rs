@@ -236,6 +236,22 @@ fn epilogues() {
 }
 
 #[test]
+fn taps_that_do_not_overlap_are_not_fetched_row_by_row() {
+    let launches = launches(Precision::Fast, |case| {
+        let (x, weights) = (case.input(64 * 64, 1), case.weights(4, 4));
+        let conv = Conv {
+            grid: Grid::square(64),
+            kernel: 2,
+            stride: 2,
+            padding: 0,
+        };
+        case.g.conv(x, &weights, None, conv)
+    });
+    let kernels: Vec<_> = launches.iter().map(|op| &*op.kernel).collect();
+    assert_eq!(kernels, ["select", "matmul"]);
+}
+
+#[test]
 fn convolutions() {
     let mut bench = Bench::new();
     // Height, width, input and output channels, kernel, stride, padding.
@@ -250,6 +266,10 @@ fn convolutions() {
         [61, 64, 100, 40, 3, 1, 1],
         [99, 72, 40, 160, 3, 1, 1],
         [9, 40, 70, 32, 5, 1, 2],
+        // Taps that do not overlap, which `select` lays side by side.
+        [64, 64, 1, 4, 2, 2, 0],
+        [62, 62, 40, 8, 2, 2, 1],
+        [127, 128, 33, 16, 1, 2, 0],
     ];
     let random = random_sizes(3, 4, [20, 20, 70, 70, 3, 2, 2])
         .into_iter()

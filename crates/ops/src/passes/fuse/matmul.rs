@@ -5,6 +5,7 @@ use lensing_chip::format::{BFP8_GROUP, Format};
 use lensing_graph::ir::{Node, NodeIndex, Op};
 use lensing_graph::{Accuracy, Constant, Sliding, Tensor};
 
+use super::rows::select_patches;
 use super::{Fuser, Lowered};
 use crate::error::Result;
 use crate::ir::{Siblings, Value};
@@ -61,11 +62,12 @@ impl Fuser<'_> {
             taps_first: halo.is_some(),
             ..self.linear_weights(node, given)
         };
-        let mut matmul = self.with_weights(node, image, &constant, weights);
+        let patches = select_patches(&mut self.program, image, conv);
+        let mut matmul = self.with_weights(node, patches.unwrap_or(image), &constant, weights);
         matmul.bias = self.bias(node)?;
         if let Some(conv) = halo {
             matmul.taps = Some(Taps::Halo(conv));
-        } else if !conv.is_pointwise() {
+        } else if patches.is_none() && !conv.is_pointwise() {
             let index = |pixel, tap| {
                 conv.tapped(pixel, tap)
                     .map_or(NO_INDEX, |source| source as u32)
