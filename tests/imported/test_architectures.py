@@ -14,6 +14,7 @@ import lensing
 
 VIT = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 96, "patch_size": 8}
 SWIN = {"embed_dim": 32, "depths": [2, 2], "num_heads": [1, 2], "window_size": 4}
+SAM = {"window_size": 3, "global_attn_indexes": [1], "mlp_dim": 96, "output_channels": 32}
 LIMITS = {("cpu", "exact"): 1e-5, ("emulator", "exact"): 0.03, ("emulator", "fast"): 0.1}
 
 
@@ -29,6 +30,7 @@ MODELS: dict[str, Callable[[], torch.nn.Module]] = {
     "eva02": lambda: timm.create_model("eva02_tiny_patch14_224", img_size=64, patch_size=16, depth=1),
     "swin": lambda: t.SwinModel(t.SwinConfig(**SWIN, image_size=64)),
     "swin-v2": lambda: t.Swinv2Model(t.Swinv2Config(**SWIN, image_size=64)),
+    "sam": lambda: t.SamVisionModel(t.SamVisionConfig(**VIT, **SAM, image_size=64)),
     "convnext": lambda: t.ConvNextModel(t.ConvNextConfig(num_stages=2, hidden_sizes=[24, 48], depths=[1, 1])),
     "depth-anything": depth_anything,
 }

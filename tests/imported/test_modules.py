@@ -88,6 +88,21 @@ def test_compare_notices_a_module_that_has_changed() -> None:
     assert comparison.first_drift and (comparison.first_drift.name, comparison.blame) == ("2", "export")
 
 
+@pytest.mark.parametrize("device", ["cpu", "emulator"])
+def test_an_index_that_is_out_of_range_is_refused(device: str) -> None:
+    class Next(nn.Module):
+        def forward(self, ids: Tensor) -> Tensor:
+            return ids + 1
+
+    model, ids = nn.Sequential(Next(), nn.Embedding(300, 32)), torch.tensor([[298, -1, 7]])
+    net = lensing.compile(model, ids, device=device)
+    with pytest.raises(ValueError, match="gather in 1 is given the index 300, and its axis has 300 places"):
+        net(ids + 1)
+    with pytest.raises(ValueError, match="the index -301"):
+        net(ids - 301)
+    assert torch.allclose(net(ids), model(ids), atol=0.02)
+
+
 def test_what_cannot_run_is_refused_by_module() -> None:
     class Picks(nn.Module):
         def forward(self, x: Tensor) -> Tensor:

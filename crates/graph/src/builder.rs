@@ -23,6 +23,17 @@ pub enum AttentionBias {
         /// `[queries, heads * width]`.
         by_column: Tensor,
     },
+    /// See [`Graph::relative_bias`].
+    Relative {
+        /// The grid that a window's keys form.
+        grid: Grid,
+        /// `[queries, heads * size]`.
+        q: Tensor,
+        /// `[2 * height - 1, size]`.
+        by_row: Tensor,
+        /// `[2 * width - 1, size]`.
+        by_column: Tensor,
+    },
 }
 
 /// The form of an attention. By default every query sees every key, and scores are divided by √(head size).
@@ -289,6 +300,24 @@ let kind = if causal { "causal windows" } else { "windows" };
                     Shape::new(q.rows(), heads * grid.width),
                 ));
                 Bias::RowAndColumn(grid)
+            }
+            Some(AttentionBias::Relative {
+                grid,
+                q: own,
+                by_row,
+                by_column,
+            }) => {
+                self.require(grid.cells() == keys, || {
+                    format!("{keys} keys do not form {grid:?}")
+                })?;
+                let size = by_row.cols();
+                let table = |length: usize| Shape::new((2 * length).saturating_sub(1), size);
+                extras.extend([
+                    ("bias's operand", own, Shape::new(q.rows(), heads * size)),
+                    ("table for rows", by_row, table(grid.height)),
+                    ("table for columns", by_column, table(grid.width)),
+                ]);
+                Bias::Relative(grid)
             }
         };
         for &(role, x, expected) in &extras {

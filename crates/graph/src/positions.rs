@@ -90,34 +90,9 @@ impl Graph {
                 )
             },
         )?;
-        let heads = q.cols() / head_size;
-        // Head after head, so that a tile of the result draws on a few neighbouring tiles.
-        let dims = [q.rows(), heads, head_size];
-        let each_head = self.permute(
-            q,
-            &dims,
-            &[1, 0, 2],
-            Shape::new(heads * q.rows(), head_size),
-        )?;
-        let mut along = |table: Tensor, length: usize, place: &dyn Fn(usize) -> usize| {
-            let every_distance = self.linear(each_head, table, None)?;
-            let element = |at: usize| {
-                let token = at / length / heads;
-                let row = at / length % heads * q.rows() + token;
-                let distance = place(token % grid.cells()) + length - 1 - at % length;
-                (row * table.rows() + distance) as u32
-            };
-            let shape = Shape::new(q.rows(), heads * length);
-            self.gather_elements(
-                every_distance,
-                shape,
-                (0..shape.elements()).map(element).collect::<Vec<_>>(),
-            )
-        };
-        let by_row = along(by_row, grid.height, &|token| token / grid.width)?;
-        let by_column = along(by_column, grid.width, &|token| token % grid.width)?;
-        Ok(AttentionBias::RowAndColumn {
+        Ok(AttentionBias::Relative {
             grid,
+            q,
             by_row,
             by_column,
         })

@@ -1,7 +1,7 @@
 //! Ops that the builder composes of others, against their definitions in the plainest loops.
 
 use lensing_graph::{
-    AttentionBias, Backend, Constant, Conv, Corners, Cpu, Graph, Grid, Result, Shape, Stages,
+    AttentionOptions, Backend, Constant, Conv, Corners, Cpu, Graph, Grid, Result, Shape, Stages,
     Tensor, Weights, layers, rope_1d, rope_2d,
 };
 
@@ -357,29 +357,29 @@ fn rotating_halves_leaves_leading_tokens_alone() {
 
 #[test]
 fn a_relative_bias_picks_the_vector_for_each_distance() {
-    let operands = [wave(24, 10), wave(5, 5), wave(7, 5)];
+    // Keys of zeros leave only the bias, and values of an identity give the weights themselves.
+    let operands = [wave(24, 24), wave(5, 12), wave(7, 12)];
     let [q, rows, columns] = operands.each_ref().map(Constant::values);
-    for (table, length) in [(rows, 3), (columns, 4)] {
-        let bias = |g: &mut Graph, [q, rows, columns]: [Tensor; 3]| match g
-            .relative_bias(q, GRID, rows, columns)?
-        {
-            AttentionBias::RowAndColumn {
-                by_row, by_column, ..
-            } => Ok(if length == 3 { by_row } else { by_column }),
-            other => panic!("{other:?}"),
-        };
-        let product = |query: usize, col: usize| {
-            let place = if length == 3 {
-                query % 12 / 4
-            } else {
-                query % 4
-            };
-            let head = col / length;
-            let distance = place + length - 1 - col % length;
-            (0..5)
-                .map(|c| q[query * 10 + head * 5 + c] * table[distance * 5 + c])
+    let attend = |g: &mut Graph, [q, rows, columns]: [Tensor; 3]| {
+        let identity = (0..24 * 24).map(|at| f32::from(at / 24 % 12 == at % 12));
+        let v = g.constant(&Constant::new("identity", q.shape(), identity.collect()));
+        let k = g.affine(q, 0.0, 0.0)?;
+        let bias = g.relative_bias(q, GRID, rows, columns)?;
+        g.attention(q, k, v, AttentionOptions::heads(2).windows(2).bias(bias))
+    };
+    let weight = |query: usize, col: usize| {
+        let own = &q[query * 24 + col / 12 * 12..][..12];
+        let product = |table: &[f32], distance: usize| -> f32 {
+            own.iter()
+                .zip(&table[distance * 12..])
+                .map(|(a, b)| a * b)
                 .sum()
         };
-        assert_computes(operands.each_ref(), bias, product);
-    }
+        let power = |key: usize| {
+            let by_row = product(&rows, query % 12 / 4 + 2 - key / 4);
+            (by_row + product(&columns, query % 4 + 3 - key % 4)).exp()
+        };
+        power(col % 12) / (0..12).map(power).sum::<f32>()
+    };
+    assert_computes(operands.each_ref(), attend, weight);
 }

@@ -4,6 +4,7 @@ use lensing_graph::ir::Nodes;
 use lensing_graph::{Capture, Graph, Input, Matrix, Outputs, Progress, Stages};
 use lensing_model::{Error, Result};
 
+use crate::ir::Axis;
 use crate::view::{Offsets, View};
 use crate::{Array, Kind};
 
@@ -31,10 +32,25 @@ pub enum Values {
     Computed(Kind, View),
 }
 
+impl Values {
+    /// None if it needs a matrix, and there is no further one.
+    fn take(&self, matrices: &mut impl Iterator<Item = (String, Matrix)>) -> Option<Array> {
+        Some(match self {
+            Self::Known(array) => array.clone(),
+            Self::Computed(kind, view) => {
+                let values = view.offsets.gather(matrices.next()?.1.values());
+                Array::of_floats(&view.dims, values).cast(*kind)
+            }
+        })
+    }
+}
+
 /// A model's graph for inputs of certain shapes, as [`Onnx::import`](crate::Onnx::import) gives it.
 pub struct Program {
     graph: Graph,
     feeds: Vec<Feed>,
+    /// The indices of gathers, which are the graph's first results.
+    indices: Vec<(Axis, Values)>,
     /// The model's outputs, and then any stages.
     results: Vec<Output>,
     /// The name and the shape of each input.
@@ -42,10 +58,16 @@ pub struct Program {
 }
 
 impl Program {
-    pub(crate) fn new(graph: Graph, feeds: Vec<Feed>, results: Vec<Output>) -> Self {
+    pub(crate) fn new(
+        graph: Graph,
+        feeds: Vec<Feed>,
+        indices: Vec<(Axis, Values)>,
+        results: Vec<Output>,
+    ) -> Self {
         Self {
             graph,
             feeds,
+            indices,
             results,
             inputs: Vec::new(),
         }
@@ -98,7 +120,12 @@ impl Program {
             return Ok(self.collect([]));
         }
         let values: Vec<Input> = values.iter().map(|values| Input::Values(values)).collect();
-        Ok(self.collect(run(&values)?))
+        let mut matrices = run(&values)?.into_iter();
+        for (axis, indices) in &self.indices {
+            let indices = indices.take(&mut matrices).expect("the graph gives them");
+            check_indices(axis, &indices)?;
+        }
+        Ok(self.collect(matrices))
     }
 
     /// The values of each input of the graph.
@@ -130,16 +157,29 @@ impl Program {
         matrices: impl IntoIterator<Item = (String, Matrix)>,
     ) -> Vec<(String, Array)> {
         let mut matrices = matrices.into_iter();
-        let result = |output: &Output| {
-            let array = match &output.values {
-                Values::Known(array) => array.clone(),
-                Values::Computed(kind, view) => {
-                    let values = view.offsets.gather(matrices.next()?.1.values());
-                    Array::of_floats(&view.dims, values).cast(*kind)
-                }
-            };
-            Some((output.name.clone(), array))
-        };
+        let result =
+            |output: &Output| Some((output.name.clone(), output.values.take(&mut matrices)?));
         self.results.iter().map_while(result).collect()
     }
+}
+
+/// Negative indices count from the end.
+fn check_indices(Axis { length, module }: &Axis, indices: &Array) -> Result<()> {
+    let range = -(*length as i64)..*length as i64;
+    let Some(index) = indices
+        .to_ints()
+        .into_iter()
+        .find(|index| !range.contains(index))
+    else {
+        return Ok(());
+    };
+    let module = if module.is_empty() {
+        "the model"
+    } else {
+        module
+    };
+    Err(Error::input(format!(
+        "a gather in {} is given the index {index}, and its axis has {length} places",
+        module.escape_debug()
+    )))
 }

@@ -78,8 +78,10 @@ pub fn onnx(bytes: &[u8]) -> bool {
     let Ok(program) = model.import(&shapes, Stages::Keep) else {
         return false;
     };
-    let mut results = program.graph().results(Stages::Skip);
-    assert!(results.all(|(name, _)| model.outputs().iter().any(|output| output == name)));
+    let names = program.graph().results(Stages::Skip).map(|(name, _)| name);
+    // The indices that a run checks come first.
+    let mut names = names.skip_while(|name| name.starts_with("indices "));
+    assert!(names.all(|name| model.outputs().iter().any(|output| output == name)));
     true
 }
 

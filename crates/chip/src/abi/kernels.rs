@@ -13,6 +13,7 @@ pub mod index;
 pub mod map;
 pub mod matmul;
 pub mod norm;
+pub mod relative;
 pub mod relay;
 pub mod select;
 pub mod shuffle;
@@ -38,6 +39,7 @@ kernels! {
     splice: SpliceArgs,
     select: SelectArgs,
     spread: SpreadArgs,
+    relative: RelativeArgs,
     stencil: StencilArgs,
     delay: DelayArgs,
 }

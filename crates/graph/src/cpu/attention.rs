@@ -115,12 +115,20 @@ impl Terms<'_> {
             Bias::RowAndColumn(grid) => {
                 let by_row = &self.bias[0].row(query)[head * grid.height..];
                 let by_column = &self.bias[1].row(query)[head * grid.width..];
-                for (scores, by_row) in scores.chunks_mut(grid.width).zip(by_row) {
-                    scores
-                        .iter_mut()
-                        .zip(by_column)
-                        .for_each(|(score, by_column)| *score += by_row + by_column);
-                }
+                add_by_axis(scores, &by_row[..grid.height], &by_column[..grid.width]);
+            }
+            Bias::Relative(grid) => {
+                let q = self.bias[0];
+                let own = &q.row(query)[head * q.shape.cols / self.form.heads..];
+                let along = |table: View, place: usize, length: usize| -> Vec<f32> {
+                    let product = |row| table.row(row).iter().zip(own).map(|(a, b)| a * b).sum();
+                    (place..place + length).rev().map(product).collect()
+                };
+                // A padded window has more keys than its grid.
+                let cell = query % self.keys % grid.cells();
+                let by_row = along(self.bias[1], cell / grid.width, grid.height);
+                let by_column = along(self.bias[2], cell % grid.width, grid.width);
+                add_by_axis(scores, &by_row, &by_column);
             }
         }
         if let Some(mask) = self.key_mask {
@@ -129,6 +137,15 @@ impl Terms<'_> {
         if self.form.causal {
             scores[within + 1..].fill(f32::NEG_INFINITY);
         }
+    }
+}
+
+fn add_by_axis(scores: &mut [f32], by_row: &[f32], by_column: &[f32]) {
+    for (scores, by_row) in scores.chunks_mut(by_column.len()).zip(by_row) {
+        scores
+            .iter_mut()
+            .zip(by_column)
+            .for_each(|(score, by_column)| *score += by_row + by_column);
     }
 }
 

@@ -271,4 +271,7 @@ pub enum Bias {
     /// `by_row` of `[queries, heads * height]` and `by_column` of `[queries, heads * width]`. A window's keys form
     /// this grid, and the key at `(y, x)` gets `by_row[query, head, y] + by_column[query, head, x]`.
     RowAndColumn(Grid),
+    /// `q, by_row, by_column`, as [`Graph::relative_bias`](crate::Graph::relative_bias) takes them. Rewrites may add
+    /// channels after each head, and hidden rows after each window.
+    Relative(Grid),
 }

@@ -104,11 +104,21 @@ pub struct Node {
     pub is_shared: bool,
 }
 
+/// An axis from which a gather chooses.
+#[derive(Clone, Debug)]
+pub struct Axis {
+    pub length: usize,
+    /// That of the gather.
+    pub module: Arc<str>,
+}
+
 #[derive(Default)]
 pub struct Net {
     /// Each comes after its operands.
     pub nodes: Vec<Node>,
     pub outputs: Vec<(String, Id)>,
+    /// Indices that depend on an input, each with its axis. A run reads them back and checks them.
+    pub indices: Vec<(Axis, Id)>,
     /// The results of modules. They keep no node alive, and stop no rewrite.
     pub stages: Vec<(String, Id)>,
     /// What new nodes get.

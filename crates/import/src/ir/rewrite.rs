@@ -18,6 +18,7 @@ impl Net {
     fn readers(&self) -> Vec<usize> {
         let mut readers = vec![0; self.nodes.len()];
         self.outputs.iter().for_each(|(_, x)| readers[x.0] += 1);
+        self.indices.iter().for_each(|(_, x)| readers[x.0] += 1);
         for (index, node) in self.nodes.iter().enumerate().rev() {
             if readers[index] > 0 {
                 node.inputs.iter().for_each(|x| readers[x.0] += 1);
@@ -44,12 +45,15 @@ impl Net {
             net.nodes[copy.0].is_shared |= readers > 1;
             copies.push(Some(copy));
         }
-        let kept = |named: &[(String, Id)]| {
-            let copy = |(name, x): &(String, Id)| Some((name.clone(), copies[x.0]?));
-            named.iter().filter_map(copy).collect()
-        };
-        net.outputs = kept(&self.outputs);
-        net.stages = kept(&self.stages);
+        net.outputs = kept(&self.outputs, &copies);
+        net.indices = kept(&self.indices, &copies);
+        net.stages = kept(&self.stages, &copies);
         Ok(net)
     }
+}
+
+/// Those of `labelled` that have a copy, with that copy.
+fn kept<Label: Clone>(labelled: &[(Label, Id)], copies: &[Option<Id>]) -> Vec<(Label, Id)> {
+    let copy = |(label, x): &(Label, Id)| Some((label.clone(), copies[x.0]?));
+    labelled.iter().filter_map(copy).collect()
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use lensing_graph::{AttentionBias, AttentionOptions, Grid, MASKED, Tensor};
 
 use super::matrices::{line, stored_order};
+use super::relative::Queries;
 use super::{Lowerer, Source, Value};
 use crate::Array;
 use crate::fold::{combine, require_room};
@@ -54,23 +55,31 @@ impl Lowerer<'_> {
         let windows = batch / heads;
         // Scores do not depend on the order of a head's channels, so the order that RoPE has left will do.
         let width = size.max(value_size);
-        let mut by_token = |x: &Value, mut channels: Vec<i64>| {
+        let widened = |mut channels: Vec<i64>| {
             channels.resize(width, HOLE);
+            channels
+        };
+        let mut by_token = |x: &Value, channels: &[i64]| {
             let view = x
                 .view
-                .take(2, &channels)
+                .take(2, channels)
                 .reshape(&[windows, heads, x.view.dims[1], width]);
             self.matrix(&x.viewed(view.transpose(&[0, 2, 1, 3])), heads * width)
         };
         let dims = [windows, heads, queries, k.view.dims[1]];
-        let order = stored_order(&q.view);
-        let (q, k) = (by_token(q, order.clone())?, by_token(k, order)?);
-        let v = by_token(v, (0..value_size as i64).collect())?;
+        let order = widened(stored_order(&q.view));
+        let (q, k) = (by_token(q, &order)?, by_token(k, &order)?);
+        let v = by_token(v, &widened((0..value_size as i64).collect()))?;
+        let own = Queries {
+            x: &operands[0],
+            matrix: q,
+            channels: &order,
+        };
 
         let terms = operands[3..].iter().zip(elements);
         let terms = terms.map(|(x, elements)| Term { x, elements }).collect();
         let options = AttentionOptions::heads(heads).windows(windows).scale(scale);
-        let options = self.with_terms(options, terms, dims)?;
+        let options = self.with_terms(options, &own, terms, dims)?;
         let mixed = self.emit(|g| g.attention(q, k, v, options))?;
         let view = View::contiguous(&[windows, queries, heads, width]).transpose(&[0, 2, 1, 3]);
         Ok(self.value(Source::Tensor(mixed), view.slice(3, 0..value_size)))
@@ -93,6 +102,7 @@ impl Lowerer<'_> {
     fn with_terms(
         &mut self,
         mut options: AttentionOptions,
+        own: &Queries,
         terms: Vec<Term>,
         dims: [usize; 4],
     ) -> Result<AttentionOptions> {
@@ -101,7 +111,7 @@ impl Lowerer<'_> {
         let is_for_keys = |x: &Value| x.view.dims[HEADS] == 1 && x.view.dims[QUERIES] == 1;
         let mut values = Vec::from_iter(self.constant_sum(&constant, dims)?);
         if values.iter().all(is_for_keys)
-            && let Some(bias) = self.by_row_and_column(&computed, dims)?
+            && let Some(bias) = self.by_row_and_column(own, &computed, dims)?
         {
             options = options.bias(bias);
         } else {
@@ -154,6 +164,7 @@ impl Lowerer<'_> {
     /// Two `terms` of which one goes by a key's row in some grid, and the other by its column.
     fn by_row_and_column(
         &mut self,
+        own: &Queries,
         terms: &[Term],
         dims: [usize; 4],
     ) -> Result<Option<AttentionBias>> {
@@ -172,18 +183,24 @@ impl Lowerer<'_> {
             {
                 continue;
             }
-            let mut by_query = |term: &Term, lengths: [usize; 2]| {
+            let along = |term: &Term, lengths: [usize; 2]| -> Result<Value> {
                 let x = term.over(&fine)?;
                 let view = x.view.broadcast(&[&fine[..3], &lengths].concat());
-                self.finite(
-                    &x.viewed(view.transpose(&[0, 2, 1, 3, 4])),
-                    heads * count(&lengths),
-                )
+                Ok(x.viewed(view.reshape(&[windows * heads, queries, count(&lengths)])))
+            };
+            let grid = Grid { height, width };
+            let terms = [along(by_row, [height, 1])?, along(by_column, [1, width])?];
+            if let Some(bias) = self.relative_bias(own, grid, &terms)? {
+                return Ok(Some(bias));
+            }
+            let mut by_query = |x: &Value, length: usize| {
+                let view = x.view.reshape(&[windows, heads, queries, length]);
+                self.finite(&x.viewed(view.transpose(&[0, 2, 1, 3])), heads * length)
             };
             return Ok(Some(AttentionBias::RowAndColumn {
-                grid: Grid { height, width },
-                by_row: by_query(by_row, [height, 1])?,
-                by_column: by_query(by_column, [1, width])?,
+                grid,
+                by_row: by_query(&terms[0], height)?,
+                by_column: by_query(&terms[1], width)?,
             }));
         }
         Ok(None)

@@ -9,6 +9,7 @@ mod images;
 mod layout;
 mod matrices;
 mod products;
+mod relative;
 mod rows;
 
 use std::collections::HashMap;
@@ -64,6 +65,8 @@ struct Lowerer<'a> {
     matrices: HashMap<(usize, Offsets, usize), Tensor>,
     /// By their source and their columns.
     selections: HashMap<(usize, Vec<i64>), Tensor>,
+    /// For a source that is a product with a few constant columns, the matrix that they multiply.
+    factors: HashMap<usize, Value>,
     feeds: Vec<Feed>,
 }
 
@@ -77,12 +80,18 @@ pub fn lower(net: &Net, accuracies: &[Accuracy], stages: Stages) -> Result<Progr
         values: Vec::new(),
         matrices: HashMap::new(),
         selections: HashMap::new(),
+        factors: HashMap::new(),
         feeds: Vec::new(),
     };
     for index in 0..net.nodes.len() {
         lowerer.current = Id(index);
         let value = lowerer.node(Id(index))?;
         lowerer.values.push(value);
+    }
+    let mut checks = Vec::new();
+    for (place, (axis, x)) in net.indices.iter().enumerate() {
+        let name = format!("indices {place} of {}", axis.module);
+        checks.push((axis.clone(), lowerer.output(&name, *x, Graph::output)?));
     }
     let mut outputs = Vec::new();
     let kept = if stages == Stages::Keep {
@@ -109,7 +118,7 @@ pub fn lower(net: &Net, accuracies: &[Accuracy], stages: Stages) -> Result<Progr
             });
         }
     }
-    Ok(Program::new(lowerer.g, lowerer.feeds, outputs))
+    Ok(Program::new(lowerer.g, lowerer.feeds, checks, outputs))
 }
 
 impl Lowerer<'_> {

@@ -72,6 +72,8 @@ impl Lowerer<'_> {
             Array::filled(&[width], 0.0),
         ];
         let all = self.by_rows(a, |this, a| Ok(this.waiting_linear(a, parameters)))?;
+        let factor = a.viewed(self.row_layout(a).arrange(&a.view));
+        self.factors.insert(all.source, factor);
         let rows = a.view.dims[1];
         let dims = [batches, rows, cols];
         require_room(&dims)?;

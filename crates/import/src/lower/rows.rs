@@ -21,10 +21,14 @@ impl Lowerer<'_> {
         build: impl FnOnce(&mut Self, Tensor) -> Result<Value>,
     ) -> Result<Value> {
         let last = x.view.dims.len() - 1;
-        let layout = Layout::around(&x.view, last, self.width(x));
+        let layout = self.row_layout(x);
         let matrix = self.matrix(&x.viewed(layout.arrange(&x.view)), x.view.dims[last])?;
         let result = build(self, matrix)?;
         Ok(result.viewed(layout.restore(&result.view)))
+    }
+
+    pub(super) fn row_layout(&self, x: &Value) -> Layout {
+        Layout::around(&x.view, x.view.dims.len() - 1, self.width(x))
     }
 
     fn each_row(

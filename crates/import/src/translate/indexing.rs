@@ -7,7 +7,7 @@ use super::Operator;
 use super::call::{Call, place, sizes};
 use super::shapes::{image_dims, regroup, without};
 use crate::fold::require_room;
-use crate::ir::{Id, Net, Op, Pair};
+use crate::ir::{Axis, Id, Net, Op, Pair};
 use crate::view::{View, count};
 use crate::{Array, Kind};
 
@@ -34,9 +34,14 @@ fn from_start(indices: &Array, length: usize) -> Result<Vec<i64>> {
 
 /// The same for indices that depend on an input.
 fn wrapped(net: &mut Net, indices: Id, length: usize) -> Result<Id> {
-    if let Op::TopK { indices: true } = net[net.moves_to(indices).0].op {
+    let ranking = &net[net.moves_to(indices).0];
+    if let Op::TopK { indices: true } = ranking.op
+        && net[ranking.inputs[0]].dims.last() <= Some(&length)
+    {
         return Ok(indices);
     }
+    let module = net.module.clone();
+    net.indices.push((Axis { length, module }, indices));
     let zero = net.number(0.0);
     let is_negative = net.pair(Pair::Greater, zero, indices)?;
     let is_negative = net.cast(is_negative, Kind::Int)?;

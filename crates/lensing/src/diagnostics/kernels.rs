@@ -24,7 +24,7 @@ const OPERAND: Shape = Shape {
 /// What a kernel's index input gets, if it adds one. Six rows from there lie in two tiles.
 const PLACE: u32 = 29;
 
-const KERNELS: [(&str, Kernel); 13] = [
+const KERNELS: [(&str, Kernel); 14] = [
     ("gather", |g, [x, ..]| {
         g.gather_rows(x, (0..x.rows() as u32).rev().collect::<Vec<_>>())
     }),
@@ -67,6 +67,19 @@ const KERNELS: [(&str, Kernel); 13] = [
             by_row: g.slice_columns(biases, 0, 2 * height)?,
             by_column: g.slice_columns(biases, 50, 2 * width)?,
         };
+        g.attention(q, k, k, AttentionOptions::heads(2).bias(bias))
+    }),
+    ("relative", |g, [q, k, _]| {
+        let (height, width) = (15, 20);
+        let [by_row, by_column] = [height, width].map(|length| {
+            let shape = Shape::new(2 * length - 1, q.cols() / 2);
+            g.constant(&Constant::new(
+                "table",
+                shape,
+                operand(4)[..shape.elements()].to_vec(),
+            ))
+        });
+        let bias = g.relative_bias(q, Grid { height, width }, by_row, by_column)?;
         g.attention(q, k, k, AttentionOptions::heads(2).bias(bias))
     }),
     ("stencil", |g, [x, ..]| {

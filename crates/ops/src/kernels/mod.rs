@@ -9,6 +9,7 @@ pub mod index;
 pub mod map;
 pub mod matmul;
 pub mod norm;
+pub mod relative;
 mod scratch;
 pub mod select;
 pub mod shuffle;
@@ -64,6 +65,7 @@ op_kinds! {
     map::Map,
     matmul::Matmul,
     norm::Norm,
+    relative::Relative,
     select::Select,
     shuffle::Shuffle,
     splice::Splice,

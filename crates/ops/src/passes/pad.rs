@@ -10,12 +10,15 @@ use lensing_graph::Graph;
 use lensing_graph::ir::{NodeIndex, Nodes, Op, rewrite};
 
 use crate::error::Result;
+use crate::kernels::relative;
 
 pub fn pad(graph: &Graph) -> Result<Graph> {
     let graph = rewrite::name_layers(graph);
     let graph = rewrite::fold_norms(&graph)?;
     let graph = rewrite::activate_before_permuting(&graph)?;
     let graph = rewrite::drop_key_offsets(&graph)?;
+    let graph = rewrite::gather_before_projecting(&graph)?;
+    let graph = rewrite::spell_out_relative_biases(&graph, relative::MAX_PLACES)?;
     let graph = rewrite::spell_out_fp32(&graph)?;
     let graph = rewrite::pad_heads(graph, TILE_SIDE)?;
     Ok(rewrite::pad_windows(graph, TILE_SIDE)?)

@@ -13,6 +13,7 @@ mod matmul;
 mod movement;
 mod norm;
 mod numerics;
+mod relative;
 mod schedules;
 mod stencil;
 mod vocabulary;

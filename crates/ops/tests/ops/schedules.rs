@@ -42,12 +42,17 @@ fn graph(ranked: bool) -> Result<Graph> {
     let mixing = constant(3, 128, 128);
     let up = constant(4, 768, 128);
     let down = constant(5, 128, 768);
+    let (by_row, by_column) = (constant(6, 29, 32), constant(7, 39, 32));
     let x = g.input(TOKENS);
     let normal = g.layer_norm(x, gain, bias, 1e-5)?;
     let mixed = g.linear(normal, mixing, Some(bias))?;
     let (height, width) = (15, 20);
+    let grid = lensing_graph::Grid { height, width };
+    let by_distance = g.relative_bias(mixed, grid, by_row, by_column)?;
+    let relative = g.attention(x, x, x, AttentionOptions::heads(4).bias(by_distance))?;
+    g.output("relative", relative);
     let by_place = AttentionBias::RowAndColumn {
-        grid: lensing_graph::Grid { height, width },
+        grid,
         by_row: g.slice_columns(mixed, 3, 2 * height)?,
         by_column: g.slice_columns(mixed, 50, 2 * width)?,
     };

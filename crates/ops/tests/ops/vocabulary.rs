@@ -1,8 +1,6 @@
 //! Ops that are made of several kernels, and those that choose.
 
-use lensing_graph::{
-    AttentionOptions, Conv, Corners, Graph, Grid, Result, Shape, Tensor, rope_1d, rope_2d,
-};
+use lensing_graph::{Conv, Corners, Graph, Grid, Result, Shape, Tensor, rope_1d, rope_2d};
 
 use crate::harness::{BF16, Bench, random_sizes};
 
@@ -66,29 +64,6 @@ fn rotary_embeddings_that_skip_leading_tokens() {
                 }
             });
         }
-    }
-}
-
-#[test]
-fn attention_with_a_bias_from_the_queries() {
-    let bench = Bench::new();
-    for (height, width, windows, size) in [(7, 7, 2, 64), (6, 9, 1, 80)] {
-        bench.check((height, width, windows, size), 1.2e-2, |case| {
-            let grid = Grid { height, width };
-            let rows = windows * height * width;
-            let [q, k, v] = [(); 3].map(|()| case.input(rows, 2 * size));
-            let [by_row, by_column] = [height, width].map(|length| {
-                let table = case.weights(2 * length - 1, size);
-                case.g.constant(&table)
-            });
-            let bias = case.g.relative_bias(q, grid, by_row, by_column)?;
-            case.g.attention(
-                q,
-                k,
-                v,
-                AttentionOptions::heads(2).windows(windows).bias(bias),
-            )
-        });
     }
 }
 

@@ -112,6 +112,7 @@ fn bias_terms(
             return Ok(vec![part(g, bias[0], Axis::Rows, at, form.heads * period)?]);
         }
         Bias::RowAndColumn(grid) => grid,
+        Bias::Relative(_) => unreachable!("it has been spelt out"),
     };
     let shape = Shape::new(queries, grid.cells());
     let mut spread = |by_axis: Tensor, place_of_key: &dyn Fn(usize) -> usize| {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::ir::{NodeIndex, Nodes, Op};
+use crate::ir::{Bias, NodeIndex, Nodes, Op};
 use crate::{Axis, Constant, Graph, Result, Shape, Tensor};
 
 /// Heads of `size` channels, which become `padded` channels each.
@@ -104,7 +104,11 @@ fn changes(
         widened.push(output);
         output = reader(output)?;
     }
-    let is_private = widened.iter().all(|&at| readers[at] == 1) && is_linear_layer(graph, output);
+    // A relative bias reads the queries too, and takes padded heads.
+    let shared = matches!(form.bias, Bias::Relative(_))
+        .then(|| nodes[index].inputs[3 + usize::from(form.key_mask)].index());
+    let has_no_other_reader = |&at: &usize| readers[at] == 1 + usize::from(shared == Some(at));
+    let is_private = widened.iter().all(has_no_other_reader) && is_linear_layer(graph, output);
     let widened = widened.into_iter().map(|at| (at, Change::Widens(heads)));
     is_private.then(|| widened.chain([(output, Change::Narrows(heads))]).collect())
 }

@@ -6,6 +6,8 @@ mod heads;
 mod key_offsets;
 mod names;
 mod norms;
+mod relative;
+mod residuals;
 mod windows;
 
 pub use self::activations::activate_before_permuting;
@@ -14,6 +16,8 @@ pub use self::heads::pad_heads;
 pub use self::key_offsets::drop_key_offsets;
 pub use self::names::name_layers;
 pub use self::norms::fold_norms;
+pub use self::relative::spell_out_relative_biases;
+pub use self::residuals::gather_before_projecting;
 pub use self::windows::pad_windows;
 use crate::ir::{Node, NodeIndex, Nodes, Op};
 use crate::{Graph, Result, Stages, Tensor};

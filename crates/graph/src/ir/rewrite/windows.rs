@@ -24,7 +24,7 @@ impl Windows {
         let Op::Attention(Attention {
             windows: count,
             key_mask: false,
-            bias: Bias::None,
+            bias: Bias::None | Bias::Relative(_),
             ..
         }) = node.op
         else {
@@ -64,7 +64,8 @@ impl Padder<'_> {
             }
             Op::Binary(_) | Op::Rope | Op::Concat(Axis::Columns) if has_rows => 0..2,
             Op::Attention(_) if Windows::of(node, self.multiple) == Some(self.windows) => {
-                usize::from(!has_rows)..3
+                // The fourth is a relative bias's queries.
+                usize::from(!has_rows)..4
             }
             _ => 0..0,
         }
@@ -115,7 +116,7 @@ impl Padder<'_> {
             && !places.is_empty()
         {
             attention.key_mask = true;
-            inputs.push(self.key_mask);
+            inputs.insert(3, self.key_mask);
         }
         let copy = self.g.add_copy(op, inputs, shape)?;
         self.copies.insert((index, places.contains(&0)), copy);

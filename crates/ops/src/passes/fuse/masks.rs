@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use lensing_chip::abi::kernels::Operation;
 use lensing_chip::format::{Format, TILE_SIDE};
 use lensing_graph::ir::{Attention, Bias, Node, Op};
-use lensing_graph::{Constant, Grid, MASKED, Shape, Tensor};
+use lensing_graph::{Constant, Grid, MASKED, Matrix, Shape, Tensor};
 
 use super::Fuser;
 use super::attention::Runs;
@@ -17,6 +17,7 @@ use crate::ir::{MaskInput, Value};
 use crate::kernels::elementwise::{affine, at_least};
 use crate::kernels::map::{Map, convert};
 use crate::kernels::matmul::{B, Matmul};
+use crate::kernels::relative::relative_biases;
 use crate::kernels::shuffle::Element;
 use crate::kernels::spread::Spread;
 use crate::precision::{A_GAIN, Fidelity};
@@ -74,16 +75,16 @@ impl GridBias<'_> {
         }
     }
 
-    /// One if that bias is among the two that `key` gets, and else zero.
-    fn marks(self, key: usize, at: usize) -> f32 {
-        f32::from(at == key / self.grid.width || at == self.grid.height + key % self.grid.width)
-    }
-
     /// Whether each core gets so few queries that reading where the keys lie would cost it more
     /// than reading their biases.
     fn is_better_as_table(self, cores: usize) -> bool {
         self.queries.padded_total() / TILE_SIDE * self.heads <= 2 * cores
     }
+}
+
+/// One if a query's bias at place `at` is among the two that `key` gets, and else zero.
+fn marks(grid: Grid, key: usize, at: usize) -> f32 {
+    f32::from(at == key / grid.width || at == grid.height + key % grid.width)
 }
 
 impl Fuser<'_> {
@@ -135,8 +136,13 @@ impl Fuser<'_> {
                     terms.table = Some(self.grid_table(bias, hidden, scale)?);
                     terms.table_windows = queries.count;
                 } else {
-                    terms.bias = Some(self.grid_factors(bias, form.scale)?);
+                    let factor = self.grid_factor(bias)?;
+                    terms.bias = Some((factor, self.key_places(grid, keys, form.scale)));
                 }
+            }
+            Bias::Relative(grid) => {
+                let factor = self.relative_factor(bias, grid, queries, form)?;
+                terms.bias = Some((factor, self.key_places(grid, keys, 1.0)));
             }
         }
         Ok(terms)
@@ -153,23 +159,40 @@ impl Fuser<'_> {
         }))
     }
 
-    /// The bias is a matmul of these: a query's values for every row and column, and a table that
-    /// marks each key's own two.
-    fn grid_factors(&mut self, bias: GridBias, scale: f32) -> Result<(Value, Value)> {
+    /// Each query's biases for every row and column. The kernel multiplies them by [`Self::key_places`].
+    fn grid_factor(&mut self, bias: GridBias) -> Result<Value> {
         let width = bias.width();
         let shape = Shape::new(bias.queries.padded_total(), bias.heads * width);
         let query_bias = self.arrange(bias.by_axis, shape, Format::Bf16, &|row, col| {
             bias.origin(row, col / width, col % width)
         })?;
-        let key_places = self.program.table(
-            Shape::new(bias.grid.cells(), width),
-            Format::Bf16,
-            |key, at| bias.marks(key, at) / scale,
-        );
-        Ok((
-            convert(&mut self.program, query_bias, Format::Bf16),
-            key_places,
-        ))
+        Ok(convert(&mut self.program, query_bias, Format::Bf16))
+    }
+
+    /// The same from the `operands` of a relative bias, and divided by the scale.
+    fn relative_factor(
+        &mut self,
+        operands: &[Tensor],
+        grid: Grid,
+        queries: Runs,
+        form: Attention,
+    ) -> Result<Value> {
+        let Attention { heads, scale, .. } = form;
+        let read = |x: Tensor| -> Result<Matrix> {
+            let table = self.constant(x).expect("other tables have been spelt out");
+            let values = table.read()?.into_iter().map(|value| value / scale);
+            Ok(Matrix::new(x.shape(), values.collect()))
+        };
+        let tables = [read(operands[1])?, read(operands[2])?];
+        let q = self.pad_runs(operands[0], queries, Runs::of(operands[0].cols(), heads))?;
+        Ok(relative_biases(&mut self.program, q, heads, grid, &tables))
+    }
+
+    /// A table that marks the row and the column of each of a window's `keys`.
+    fn key_places(&mut self, grid: Grid, keys: usize, scale: f32) -> Value {
+        let shape = Shape::new(keys, padded(grid.height + grid.width));
+        self.program
+            .table(shape, Format::Bf16, |key, at| marks(grid, key, at) / scale)
     }
 
     /// The same sums made ahead, as a table for each head and window: by `spread` if it can, or else by that matmul.
@@ -202,7 +225,7 @@ impl Fuser<'_> {
         let key_places =
             self.program
                 .table(Shape::new(bias.width(), keys), Format::Bfp8, |at, key| {
-                    bias.marks(key, at)
+                    marks(bias.grid, key, at)
                 });
         let mut table = Matmul::new(
             Shape::new(rows, keys),
