@@ -3,12 +3,12 @@
 .PHONY: verify-imported bench-imported
 
 verify: verify-imported
+bench: bench-imported
 
 IMPORTED := PYTHONPATH=$(CURDIR)/python $(ORACLE)/bin/python -W ignore
 
 verify-imported: extension $(ORACLE)/installed
 	$(IMPORTED) -m pytest -s tests/imported
 
-# No part of `make bench`, which would stop at the target that SAM misses.
 bench-imported: extension $(ORACLE)/installed
 	$(IMPORTED) tests/imported/bench_imported.py
