@@ -47,14 +47,16 @@ impl Levels {
             let corner = (place as usize / across * width + place as usize % across) * side;
             let (red, rest) = patch.split_at_mut(area);
             let (green, blue) = rest.split_at_mut(area);
+            let [reds, greens, blues] = &self.0;
             for y in 0..side {
                 let line = &pixels[corner + y * width..][..side];
-                let [red, green, blue] = [&mut *red, &mut *green, &mut *blue]
-                    .map(|plane| &mut plane[y * side..][..side]);
-                for (x, &[r, g, b]) in line.iter().enumerate() {
-                    red[x] = self.0[0][usize::from(r)];
-                    green[x] = self.0[1][usize::from(g)];
-                    blue[x] = self.0[2][usize::from(b)];
+                let red = &mut red[y * side..][..side];
+                let green = &mut green[y * side..][..side];
+                let blue = &mut blue[y * side..][..side];
+                for x in 0..side {
+                    red[x] = reds[usize::from(line[x][0])];
+                    green[x] = greens[usize::from(line[x][1])];
+                    blue[x] = blues[usize::from(line[x][2])];
                 }
             }
         });

@@ -63,9 +63,13 @@ pub fn resize_with(image: &Image, width: u32, height: u32, interpolation: Interp
     rgb.par_chunks_mut(ROWS_PER_TASK * row)
         .zip(down.taps.par_chunks(ROWS_PER_TASK))
         .for_each(|(out, taps)| {
+            // A closure that can run twice is called through a shim, which gets no AVX2. So this one consumes `out`.
             pulp::Arch::new().dispatch(
                 #[inline(always)]
-                || resize_rows(image, &across, &down, taps, out),
+                || {
+                    let consumed = out;
+                    resize_rows(image, &across, &down, taps, consumed);
+                },
             );
         });
     Image::filled(width, height, rgb)

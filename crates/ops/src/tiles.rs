@@ -9,6 +9,7 @@ use lensing_chip::format::{
     bfp8_from_f32,
 };
 use lensing_graph::Shape;
+use lensing_graph::ir::vectorised;
 use rayon::prelude::*;
 
 /// Fewer are not worth a thread.
@@ -107,7 +108,7 @@ pub fn tilise(shape: Shape, format: Format, padding: f32, values: &[f32]) -> Vec
         .zip(values[..shape.elements()].par_chunks(TILE_SIDE * shape.cols))
         .with_min_len(MIN_TILES_PER_TASK.div_ceil(tiles(shape.cols)));
     rows_of_tiles.for_each(|(bytes, rows)| {
-        pulp::Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || tilise_row(rows, shape.cols, format, padding, bytes),
         );

@@ -5,6 +5,7 @@
 
 pub mod rewrite;
 
+pub use crate::cpu::math::vectorised;
 pub use crate::graph::{NodeIndex, Nodes};
 pub use crate::handle::{Handle, HasOrigin, WeakHandle};
 pub use crate::host::WithHostFunctions;
