@@ -67,7 +67,7 @@ verify: compilers
 
 # Holds the emulator to the vendor's simulator, whose library LENSING_TTSIM names, on all of mini.
 verify-ttsim: build python
-	python3 tests/tools/same_on_ttsim.py $(LENSING) $(SCENE)
+	python3 tests/tools/same_bits.py ttsim $(LENSING) $(SCENE)
 
 bench: bench-mini bench-vit bench-matmul bench-cpu bench-tiling bench-track bench-full
 

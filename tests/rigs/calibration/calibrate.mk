@@ -36,6 +36,7 @@ verify-ttnn: ttnn
 bench-ttnn: ttnn
 	tests/tools/ttnn.sh <tests/data/ttnn/timed.txt
 
-verify-schedules: compilers
+verify-schedules: build python
 	cargo test $(CARGO_FLAGS) --workspace --test ops -- --ignored --nocapture schedules
 	LENSING_SCHEDULE=1 cargo test $(CARGO_FLAGS) --workspace --test ops --test port -- --skip schedules
+	python3 tests/tools/same_bits.py schedules $(LENSING) $(SCENE)

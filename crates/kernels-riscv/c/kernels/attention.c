@@ -7,6 +7,9 @@
 // Any offset will do that keeps the row's scores within the exponential's range. A sampled score cannot lie above the
 // largest, so only the upper end is at risk, and the vector unit tests every score against it. The query tiles that
 // fail are redone in a second round, whose offsets come from all the keys.
+//
+// Too few queries for the grid take two launches. In the first, several cores each gather a part of the keys. The
+// second adds up their totals, and has the second round.
 #include "attention.h"
 
 #include "tile/softmax.h"
@@ -24,7 +27,14 @@ static void compute_round(const attention_args_t *args, round_t *round) {
     compute.is_second_round = round->is_second;
     compute.value_phases = args->value_phases;
     compute.gain = args->gain;
-    if (IS_T2) softmax_begin(args->scale, args->with_macros);
+    if (IS_T2) softmax_begin(args->exponential, args->scale, args->with_macros);
+    if (adds_partials(args, round)) {
+        ring_t partials = open_buffer(round, &args->partials_cb, PARTIALS_CB);
+        while (has_work(round)) {
+            compute.item = take_item(round);
+            attention_add_partials(&compute, &partials);
+        }
+    }
     while (has_work(round)) {
         compute.item = take_item(round);
         compute.query_slot = input_wait(&compute.queries);
@@ -35,7 +45,9 @@ static void compute_round(const attention_args_t *args, round_t *round) {
 }
 
 static void run_round(const attention_args_t *args, round_t *round) {
-    if (IS_NC) {
+    if (IS_NC && adds_partials(args, round)) {
+        attention_read_partials(args, round);
+    } else if (IS_NC) {
         attention_read_queries_and_keys(args, round);
     } else if (IS_B) {
         attention_read_values_and_write(args, round);

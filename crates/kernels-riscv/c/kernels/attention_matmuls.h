@@ -10,6 +10,12 @@
 #include "tile/math.h"
 #include "tile/unpack.h"
 
+// Sets the unpackers' formats, and SrcA's steps: to the next tile, and to the same key's next row in its slot.
+INLINE void prepare_matmuls(void) {
+    const product_t steps = {.count = 1, .transposed = true, .col_step = 1, .depth_step = KEY_CHUNK};
+    if (IS_T0) prepare_product(TILE_FORMAT_BF16, (tiles_t){ZEROS, TILE_FORMAT_BF16}, &steps);
+}
+
 // Puts the ones in SrcA, for scores that do not follow values.
 INLINE void fetch_ones(uint32_t address) {
     if (!IS_T0) return;
@@ -38,14 +44,17 @@ INLINE void start_scores(uint32_t slot, uint32_t offset, uint32_t query, uint32_
         unpack_tile(SRCB, true);
         aim(SRCA, keys);
         aim(SRCB, query);
-        for (;;) {
+        do {
+            if (count == 1) {
+                unpack_run_of_one();
+                continue;
+            }
             unpack_and_advance(SRCA);
             unpack_and_advance(SRCB);
-            if (count > 1) unpack_tile(SRCA, true);
-            if (!--qk_tiles) break;
+            unpack_tile(SRCA, true);
             keys = key_row(keys, 1);
-            aim(SRCA, keys);
-        }
+            if (qk_tiles > 1) aim(SRCA, keys);
+        } while (--qk_tiles);
     }
     if (IS_T1) {
         seek_dst(slot * SLOT_ROWS);
@@ -56,6 +65,7 @@ INLINE void start_scores(uint32_t slot, uint32_t offset, uint32_t query, uint32_
             if (count > 1) multiply_tile(SCORE_PHASES, NEXT_TILE, RELEASE_SRCA);
             multiply_tile(SCORE_PHASES, FIRST_TILE, RELEASE_SRCA | RELEASE_SRCB);
         } while (--qk_tiles);
+        set_walk(false); // for the next values, while the matrix unit finishes
     }
 }
 
@@ -85,7 +95,6 @@ INLINE void add_values(uint32_t slot, uint32_t totals, uint32_t values, uint32_t
         } while (--count);
     }
     if (IS_T1) {
-        set_walk(false);
         do {
             seek_dst(slot++ * SLOT_ROWS);
             // MOVD2B does not wait for its bank by itself, and the last matmul must have given up the other.

@@ -1,6 +1,7 @@
 // Attention's reads and writes. NC brings what makes the scores; B brings the values, and takes the results away.
 // Where a column of the grid shares its keys, they come with the values.
 #include "attention.h"
+#include "tile/rows.h"
 
 #if RISC_MOVES_DATA
 
@@ -8,9 +9,11 @@ INLINE uint32_t query_row(const attention_split_t *split, const item_t *item) {
     return item->window * split->query_tiles + item->queries.first;
 }
 
-// The first page of key tile `key` in the head of `k`, or of `v`, that serves this item.
-INLINE uint32_t key_page(const attention_split_t *split, const tensor_t *tensor, const item_t *item, uint32_t key) {
-    return page_of(tensor, item->window * split->key_tiles + key, item->head / split->heads_per_kv * split->head_tiles);
+// Starts reading some of the keys' or the values' columns for a chunk, from `col` of the head that serves this item.
+INLINE void read_chunk(const attention_split_t *split, const tensor_t *tensor, const item_t *item, span_t chunk,
+                       uint32_t col, block_layout_t to) {
+    read_block(tensor, item->window * split->key_tiles + chunk.first,
+               item->head / split->heads_per_kv * split->head_tiles + col, &to);
 }
 
 enum { STRIP_BYTES = BF16_TILE_BYTES / 2, ROW_BYTES = STRIP_BYTES / TILE_SIDE };
@@ -39,18 +42,15 @@ static void read_queries(const attention_args_t *args, const attention_split_t *
                          const item_t *item) {
     const uint32_t width = split->head_tiles;
     const uint32_t bias_width = split->qk_tiles - width;
-    uint32_t local = ring_reserve(queries);
-    const uint32_t first = query_row(split, item), end = first + item->queries.count;
-    for (uint32_t row = first; row < end; row++) {
-        local = read_pages(&args->q, page_of(&args->q, row, item->head * width), 1, width, local);
-        if (bias_width) {
-            const uint32_t page = page_of(&args->query_bias, row, item->head * bias_width);
-            local = read_pages(&args->query_bias, page, 1, bias_width, local);
-        }
-    }
+    const uint32_t row = query_row(split, item), row_step = split->qk_tiles * BF16_TILE_BYTES;
+    block_layout_t to = {item->queries.count, width, ring_reserve(queries), row_step, BF16_TILE_BYTES};
+    const uint32_t last = to.address + (to.rows - 1) * row_step;
+    read_block(&args->q, row, item->head * width, &to);
+    to.cols = bias_width;
+    to.address += width * BF16_TILE_BYTES;
+    if (bias_width) read_block(&args->query_bias, row, item->head * bias_width, &to);
     if (has_ragged_queries(args, split, item)) {
-        zero_padding(local - split->qk_tiles * BF16_TILE_BYTES, BF16_TILE_BYTES, 2 * split->qk_tiles,
-                     args->ragged_queries);
+        zero_padding(last, BF16_TILE_BYTES, 2 * split->qk_tiles, args->ragged_queries);
     }
     noc_wait_reads();
     ring_publish(queries);
@@ -83,10 +83,8 @@ static void read_keys(const attention_args_t *args, const attention_split_t *spl
     const tensor_t *places = &args->key_places;
     const uint32_t slot = ring_reserve_ahead(keys, ahead);
     const uint32_t width = split->head_tiles;
-    const uint32_t first = key_page(split, &args->k, item, chunk.first);
-    for (uint32_t col = 0; col < width; col++) {
-        read_pages(&args->k, first + col, args->k.cols, chunk.count, key_row(slot, col));
-    }
+    read_chunk(split, &args->k, item, chunk, 0,
+               (block_layout_t){chunk.count, width, slot, BF16_TILE_BYTES, key_row(0, 1)});
     for (uint32_t col = width; col < split->qk_tiles; col++) {
         read_pages(places, page_of(places, chunk.first, col - width), places->cols, chunk.count, key_row(slot, col));
     }
@@ -94,6 +92,15 @@ static void read_keys(const attention_args_t *args, const attention_split_t *spl
     if (has_ragged_keys(args, split, chunk)) {
         zero_padding(slot + (chunk.count - 1) * BF16_TILE_BYTES, key_row(0, 1), 2 * width, args->ragged_keys);
     }
+}
+
+static const span_t SAMPLE = {0, 1};
+
+static void bring_keys(const attention_args_t *args, const attention_split_t *split, ring_t *keys, const item_t *item,
+                       span_t chunk) {
+    read_keys(args, split, keys, 0, item, chunk);
+    noc_wait_reads();
+    ring_publish(keys);
 }
 
 // At the start every core waits for its first keys, and the NoCs favour those that are near their source. So no core
@@ -111,15 +118,26 @@ void attention_read_queries_and_keys(const attention_args_t *args, round_t *roun
         const item_t item = take_item(round);
         read_queries(args, split, &queries, &item);
         if (!item.loads_keys || split->shares_keys) continue;
+        if (is_partial(split)) bring_keys(args, split, &keys, &item, SAMPLE);
         // Keys that all count as the sample, and cannot all stay, pass by twice.
         for (uint32_t passes = 1 + (split->samples_all && !keys_fit(split, &item)); passes; passes--) {
-            EACH_CHUNK(chunk, KEY_CHUNK, item.key_tiles) {
-                read_keys(args, split, &keys, 0, &item, chunk);
-                noc_wait_reads();
-                ring_publish(&keys);
-            }
+            EACH_KEY_CHUNK(chunk, &item) bring_keys(args, split, &keys, &item, chunk);
         }
         give_way(split, &out, &item);
+    }
+}
+
+void attention_read_partials(const attention_args_t *args, round_t *round) {
+    ring_t partials = open_buffer(round, &args->partials_cb, PARTIALS_CB);
+    while (has_work(round)) {
+        const item_t item = take_item(round);
+        const span_t cols = partial_columns(&round->split, &args->partials, &item);
+        for (uint32_t q = 0; q < item.queries.count; q++) {
+            const uint32_t page = page_of(&args->partials, query_row(&round->split, &item) + q, cols.first);
+            read_pages(&args->partials, page, 1, cols.count, ring_reserve(&partials));
+            noc_wait_reads();
+            ring_publish(&partials);
+        }
     }
 }
 
@@ -129,22 +147,18 @@ static void read_values(const attention_args_t *args, const attention_split_t *s
     const uint32_t slot = ring_reserve(values);
     const uint32_t width = item->columns.count;
     const uint32_t stride = (width + 1) * BF16_TILE_BYTES;
-    const uint32_t first = key_page(split, &args->v, item, chunk.first) + item->columns.first;
     const bool has_sums = split->sums_in_padding;
-    // The ones stay where they are, unless parts differ in width.
-    const bool needs_ones = values->written < values->layout.slots || split->value_parts > 1;
-    for (uint32_t key = 0; key < KEY_CHUNK; key++) {
-        const uint32_t local = slot + key * stride;
-        const uint32_t page = first + key * args->v.cols;
-        const uint32_t ones = local + width * BF16_TILE_BYTES;
-        if (key < chunk.count) read_pages(&args->v, page, 1, width - has_sums, local);
-        if (key < chunk.count && has_sums) {
-            const location_t last = locate(&args->v, page + width - 1);
-            noc_read_packet(last.node, last.address, ones - BF16_TILE_BYTES, STRIP_BYTES);
-        }
-        if (!needs_ones) continue;
-        noc_read_packet(core_nodes[self.index], args->ones, ones, BF16_TILE_BYTES);
-        if (has_sums) noc_read_packet(core_nodes[self.index], args->ones, ones - STRIP_BYTES, STRIP_BYTES);
+    read_chunk(split, &args->v, item, chunk, item->columns.first,
+               (block_layout_t){chunk.count, width, slot, stride, BF16_TILE_BYTES});
+    // The ones stay where they are, unless parts differ in width. Those in the padding replace what has just been read.
+    const uint32_t own_node = core_nodes[self.index], after_values = slot + width * BF16_TILE_BYTES;
+    if (values->written < values->layout.slots || split->value_parts > 1) {
+        move_pieces(READER, (pieces_t){BF16_TILE_BYTES, 0, stride}, KEY_CHUNK, own_node, args->ones, after_values);
+    }
+    if (has_sums) {
+        noc_wait_reads();
+        move_pieces(READER, (pieces_t){STRIP_BYTES, 0, stride}, chunk.count, own_node, args->ones,
+                    after_values - STRIP_BYTES);
     }
     if (has_ragged_keys(args, split, chunk)) {
         zero_padding(slot + (chunk.count - 1) * stride, BF16_TILE_BYTES, 2 * width - has_sums, args->ragged_keys);
@@ -208,12 +222,13 @@ static void list_for_redoing(const attention_args_t *args, results_t *results, u
 static void write_unwritten(const attention_args_t *args, const attention_split_t *split, results_t *results) {
     item_t *item = &results->unwritten;
     if (!item->queries.count) return;
-    const uint32_t width = item->columns.count;
-    const uint32_t col = item->head * split->head_tiles + item->columns.first;
+    const uint32_t width = is_partial(split) ? totals_width(split, item) : item->columns.count;
+    const uint32_t col = is_partial(split) ? partial_columns(split, &args->out, item).first
+                                           : item->head * split->head_tiles + item->columns.first;
     for (uint32_t q = 0; q < item->queries.count; q++) {
         const uint32_t slot = ring_wait_ahead(&results->out, q);
         write_pages(&args->out, page_of(&args->out, query_row(split, item) + q, col), 1, width, slot);
-        if (results->is_second_round) continue;
+        if (results->is_second_round || is_partial(split)) continue;
         const uint32_t unit = item->first_unit + q;
         const bool is_forced = args->redo_period && unit % args->redo_period == 0;
         if (is_marked(slot + mark_offset(split, width)) || is_forced) list_for_redoing(args, results, unit);
@@ -242,8 +257,9 @@ static void read_own_values(const attention_args_t *args, round_t *round, result
     ring_t values = open_buffer(round, &args->values_cb, VALUES_CB);
     while (has_work(round)) {
         const item_t item = take_item(round);
-        EACH_CHUNK(chunk, KEY_CHUNK, item.loads_keys ? item.key_tiles : 0) {
-            if (chunk.first == split->run) write_unwritten(args, split, results);
+        EACH_KEY_CHUNK(chunk, &item) {
+            if (!item.loads_keys) break;
+            if (chunk.first == item.keys.first + split->run) write_unwritten(args, split, results);
             read_values(args, split, &values, &item, chunk);
             noc_wait_reads();
             ring_publish(&values);
@@ -294,8 +310,9 @@ static void share_keys_and_values(const attention_args_t *args, round_t *round, 
     };
     while (has_work(round)) {
         const item_t item = take_item(round);
-        EACH_CHUNK(chunk, KEY_CHUNK, item.key_tiles) {
-            if (chunk.first == split->run) write_unwritten(args, split, results);
+        if (is_partial(split)) take_chunk(args, split, &column, &column.keys, &item, SAMPLE);
+        EACH_KEY_CHUNK(chunk, &item) {
+            if (chunk.first == item.keys.first + split->run) write_unwritten(args, split, results);
             take_chunk(args, split, &column, &column.keys, &item, chunk);
             take_chunk(args, split, &column, &column.values, &item, chunk);
         }
@@ -335,10 +352,15 @@ void attention_read_values_and_write(const attention_args_t *args, round_t *roun
     };
     if (!round->is_second) {
         make_ones(args->ones);
-        clear_marks(&round->split, &results.out);
+        if (!is_partial(&round->split)) clear_marks(&round->split, &results.out);
         noc_wait_reads();
     }
-    if (round->split.shares_keys) {
+    if (adds_partials(args, round)) {
+        while (has_work(round)) {
+            results.unwritten = take_item(round);
+            write_unwritten(args, &round->split, &results);
+        }
+    } else if (round->split.shares_keys) {
         share_keys_and_values(args, round, &results);
     } else {
         read_own_values(args, round, &results);

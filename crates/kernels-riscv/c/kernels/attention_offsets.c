@@ -73,7 +73,7 @@ static void sample_all(compute_t *compute) {
     const bool keeps_keys = keys_fit(compute->split, &compute->item);
     statistics_begin();
     if (IS_T2) maxima_begin();
-    EACH_CHUNK(chunk, KEY_CHUNK, compute->item.key_tiles) {
+    EACH_KEY_CHUNK(chunk, &compute->item) {
         const uint32_t slot = input_wait_ahead(&compute->keys, keeps_keys ? chunk.first / KEY_CHUNK : 0);
         for (uint32_t q = 0; q < queries; q++) compute_maxima(compute, q, chunk, slot);
         if (keeps_keys) continue;
@@ -97,6 +97,7 @@ void attention_find_offsets(compute_t *compute) {
         sample_first_tile(compute);
     }
     output_publish(&compute->offsets);
+    if (is_partial(compute->split)) input_release_late(&compute->keys, 1);
 }
 
 #endif

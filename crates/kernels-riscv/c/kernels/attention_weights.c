@@ -30,19 +30,16 @@ typedef struct {
     bool sums;         // whether the total weight has a slot of its own
 } shape_t;
 
-INLINE uint32_t end_of(span_t span) { return span.first + span.count; }
 INLINE uint32_t scores_slot(uint32_t lane) { return lane * DST_SLOTS; }
 INLINE uint32_t totals_slot(shape_t shape, uint32_t lane) { return scores_slot(lane) + shape.batch; }
 
-INLINE uint32_t totals_width(const compute_t *compute) {
-    return compute->item.columns.count + !compute->split->sums_in_padding;
-}
-
 INLINE tiles_t stored_totals(const compute_t *compute, uint32_t q) {
-    return tiles_at(compute->totals.layout.address, TILE_FORMAT_FP32, q * totals_width(compute));
+    return tiles_at(compute->totals.layout.address, TILE_FORMAT_FP32, q * totals_width(compute->split, &compute->item));
 }
 
-INLINE bool is_last_run(const compute_t *compute, span_t run) { return end_of(run) == compute->item.key_tiles; }
+INLINE bool is_first_run(const compute_t *compute, span_t run) { return run.first == compute->item.keys.first; }
+
+INLINE bool is_last_run(const compute_t *compute, span_t run) { return end_of(run) == end_of(compute->item.keys); }
 
 INLINE uint32_t freed_slots(const compute_t *compute, span_t run) {
     return compute->item.frees_keys ? (run.count + KEY_CHUNK - 1) / KEY_CHUNK : 0;
@@ -50,10 +47,10 @@ INLINE uint32_t freed_slots(const compute_t *compute, span_t run) {
 
 // Starts the totals at zero or, in the last of several runs, at those of the earlier runs.
 static void open_sweep(compute_t *compute, uint32_t q, span_t run, uint32_t slot) {
-    const uint32_t width = totals_width(compute);
+    const uint32_t width = totals_width(compute->split, &compute->item);
     dst_seek(slot);
     dst_clear(width);
-    if (!run.first || !is_last_run(compute, run)) return;
+    if (is_first_run(compute, run) || !is_last_run(compute, run)) return;
     input_wait(&compute->totals);
     dst_add(0, stored_totals(compute, q), width);
     if (IS_T0) configure_srcb(TILE_FORMAT_BF16);
@@ -66,29 +63,23 @@ static void aim_totals(const compute_t *compute, uint32_t q, span_t run, uint32_
     if (is_last_run(compute, run)) {
         pack_aim((tiles_t){ring_reserve(&compute->out), TILE_FORMAT_BF16}, OVERWRITE);
     } else {
-        pack_aim(stored_totals(compute, q), run.first ? ACCUMULATE : OVERWRITE);
+        pack_aim(stored_totals(compute, q), is_first_run(compute, run) ? OVERWRITE : ACCUMULATE);
     }
 }
 
-// On T2: packs the totals, normalised after the last run and otherwise as they are.
+// On T2: packs the totals, normalised if they are complete and otherwise as they are.
 static void pack_totals(const compute_t *compute, uint32_t lane, span_t run) {
     const uint32_t width = compute->item.columns.count;
     const bool is_padding = compute->split->sums_in_padding;
     const uint32_t sums = width * SLOT_ROWS - is_padding * STRIP_ROWS;
     const bool marks = !compute->is_second_round;
-    if (!is_last_run(compute, run)) {
-        if (marks) mark_overflow(lane, sums);
-        pack_rows(totals_width(compute) * SLOT_ROWS);
-    } else if (is_padding) {
-        // Normalising wipes out the marks of earlier runs.
-        recall_overflow(lane, sums);
-        normalise_by_total(width, compute->gain, true);
-        if (marks) mark_overflow(lane, sums);
-        pack_rows(width * SLOT_ROWS);
-    } else {
-        if (marks) mark_overflow(lane, sums);
-        normalise_by_total(width, compute->gain, false);
+    const bool is_complete = is_last_run(compute, run) && !is_partial(compute->split);
+    if (is_complete) normalise_by_total(lane, width, compute->gain, is_padding);
+    if (marks) mark_overflow(lane, sums);
+    if (is_complete && !is_padding) {
         pack_rows(sums + MARK_BYTES * SLOT_ROWS / BF16_TILE_BYTES);
+    } else {
+        pack_rows(totals_width(compute->split, &compute->item) * SLOT_ROWS);
     }
     semaphore_post(PACK_DONE);
 }
@@ -98,7 +89,7 @@ static void close_sweep(compute_t *compute, uint32_t q, span_t run) {
     semaphore_await(PACK_DONE);
     if (is_last_run(compute, run)) {
         ring_publish(&compute->out);
-    } else if (end_of(run) + compute->split->run >= compute->item.key_tiles) {
+    } else if (end_of(run) + compute->split->run >= end_of(compute->item.keys)) {
         ring_publish(&compute->totals);
     }
     if (q + 1 < compute->item.queries.count || !compute->item.frees_keys) return;
@@ -122,7 +113,7 @@ INLINE void start_sweep(compute_t *compute, batch_t *batch) {
             ring_pass(&compute->keys, freed_slots(compute, batch->run));
             ring_pass(&compute->values, freed_slots(compute, batch->run));
         }
-        batch->run = chunk_at(end_of(batch->run), compute->split->run, compute->item.key_tiles);
+        batch->run = chunk_at(end_of(batch->run), compute->split->run, end_of(compute->item.keys));
         first = batch->run.count ? 0 : queries;
     }
     batch->queries = chunk_at(first, compute->split->lanes, queries);
@@ -189,8 +180,8 @@ INLINE void take_turn(compute_t *compute, shape_t shape, uint32_t lane, const ba
 
 INLINE void take_turns(compute_t *compute, shape_t shape) {
     // As if a sweep with no query tiles had just ended.
-    const span_t run = chunk_at(0, compute->split->run, compute->item.key_tiles);
-    batch_t next = {.run = run, .tiles.first = run.count};
+    const span_t run = chunk_at(compute->item.keys.first, compute->split->run, end_of(compute->item.keys));
+    batch_t next = {.run = run, .tiles.first = end_of(run)};
     do {
         const batch_t last = next;
         advance(compute, shape, &next);
@@ -205,6 +196,7 @@ void attention_gather_values(compute_t *compute) {
     compute->first_masked = min(split->first_masked, compute->item.first_in_table);
     for (uint32_t lane = 0; lane < LANES; lane++) dst_hand_back(lane);
     if (IS_T2) weights_begin();
+    prepare_matmuls();
     input_wait(&compute->offsets);
     if (shape.qk_tiles == 2 && shape.width == 2) {
         take_turns(compute, (shape_t){1, 2, 2, true});
@@ -218,6 +210,31 @@ void attention_gather_values(compute_t *compute) {
     for (uint32_t lane = 0; lane < LANES; lane++) dst_take_back(lane);
     dst_seek(0);
     feedback_done(&compute->offsets);
+}
+
+void attention_add_partials(compute_t *compute, ring_t *partials) {
+    const attention_split_t *split = compute->split;
+    const uint32_t width = totals_width(split, &compute->item);
+    const uint32_t widest = (split->value_tiles - 1) / split->value_parts + 1 + !split->sums_in_padding;
+    if (IS_T2) weights_begin();
+    dst_seek(0);
+    for (uint32_t q = 0; q < compute->item.queries.count; q++) {
+        const uint32_t slot = input_wait(partials);
+        dst_clear(width);
+        for (uint32_t at = 0; at < partials->layout.slot_bytes; at += widest * BF16_TILE_BYTES) {
+            dst_add(0, (tiles_t){slot + at, TILE_FORMAT_BF16}, width);
+        }
+        if (IS_T2) aim_totals(compute, q, compute->item.keys, 0);
+        dst_hand_over();
+        if (IS_T2) pack_totals(compute, 0, compute->item.keys);
+        dst_hand_back(0);
+        dst_take_back(0);
+        if (IS_T2) {
+            semaphore_await(PACK_DONE);
+            ring_publish(&compute->out);
+        }
+        input_release_late(partials, 1);
+    }
 }
 
 #endif

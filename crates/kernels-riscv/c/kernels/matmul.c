@@ -125,19 +125,19 @@ INLINE void multiply(const matmul_halo_t *halo, halo_cursor_t cursor, tiles_t a,
     }
 }
 
-// Compute: adds the bias, and either adds the operand or puts it where the epilogue finds it.
-INLINE void add_bias_and_operand(const state_t *state, const work_t *work, uint32_t row, span_t part) {
-    if (state->has_bias) {
-        const uint32_t skipped = part.first * tile_bytes(state->bias_format) / DST_SLOTS;
-        dst_add_rows((tiles_t){work->bias + skipped, state->bias_format}, part.count);
-    }
-    if (work->has_operand) {
-        const tiles_t operand = load_operand(state, work, row, part);
-        if (state->adds_operand) {
-            dst_add(0, operand, part.count);
-        } else {
-            dst_load(OPERAND_SLOT, operand, part.count);
-        }
+// Compute: adds the bias. It joins the first K-block, which has no earlier sums to load.
+INLINE void add_bias(const state_t *state, const work_t *work, span_t part) {
+    const uint32_t skipped = part.first * tile_bytes(state->bias_format) / DST_SLOTS;
+    dst_add_rows((tiles_t){work->bias + skipped, state->bias_format}, part.count);
+}
+
+// Compute: either adds the operand, or puts it where the epilogue finds it.
+INLINE void add_operand(const state_t *state, const work_t *work, uint32_t row, span_t part) {
+    const tiles_t operand = load_operand(state, work, row, part);
+    if (state->adds_operand) {
+        dst_add(0, operand, part.count);
+    } else {
+        dst_load(OPERAND_SLOT, operand, part.count);
     }
 }
 
@@ -194,7 +194,8 @@ static void compute(const matmul_args_t *args, const matmul_split_t *split) {
                 if (work.is_last && !work.is_first)
                     load_partials(&state, partials_of(&state, &work, row, part), part.count);
                 // The product comes last: while its long run of instructions is queued, T0 and T1 get to the next row.
-                if (work.is_last) add_bias_and_operand(&state, &work, row, part);
+                if (work.is_first && state.has_bias) add_bias(&state, &work, part);
+                if (work.has_operand) add_operand(&state, &work, row, part);
                 multiply(&halo, cursor, a, tiles_at(work.b, state.b_format, part.first * work.k_tiles), &product);
                 dst_end();
                 if (!IS_T2) continue;

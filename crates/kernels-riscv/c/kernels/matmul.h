@@ -15,8 +15,7 @@ typedef struct {
     span_t rows, cols; // of the block
     span_t k_block;
     uint32_t matmul;
-    span_t subblock;         // within the block's columns
-    uint32_t first_subblock; // a short one comes first, when the rows of `a` are still arriving
+    span_t subblock; // within the block's columns
     bool is_last_k_block;
 } step_t;
 
@@ -24,7 +23,7 @@ static inline void start_k_block(const matmul_split_t *split, step_t *step, span
     step->k_block = k_block;
     step->is_last_k_block = k_block.first + k_block.count == split->k;
     step->matmul = 0;
-    step->subblock = (span_t){0, step->first_subblock};
+    step->subblock = chunk_at(0, split->subblock, step->cols.count);
 }
 
 INLINE uint32_t team_total(const matmul_split_t *split) { return split->grid_rows * (split->grid_cols / split->team); }
@@ -41,7 +40,6 @@ static inline void start_block(const matmul_split_t *split, step_t *step) {
                        own_team(split) * split->row_blocks + index / split->col_blocks);
     step->cols =
         share(split->cols, split->team * split->col_blocks, member * split->col_blocks + index % split->col_blocks);
-    step->first_subblock = (step->cols.count - 1) % split->subblock + 1;
     start_k_block(split, step, (span_t){0, split->first_k_block});
 }
 
@@ -68,7 +66,7 @@ INLINE void next_step(const matmul_split_t *split, step_t *step) {
     if (step->matmul == split->matmuls) {
         next_k_block(split, step);
     } else {
-        step->subblock = (span_t){first, first ? split->subblock : step->first_subblock};
+        step->subblock = chunk_at(first, split->subblock, step->cols.count);
     }
 }
 

@@ -177,7 +177,7 @@ INLINE bool keeps_pace(const pace_t *pace) {
     return true;
 }
 
-// Starts filling a slot with the step's tiles column by column, from `start` in K on. The bias follows the last
+// Starts filling a slot with the step's tiles column by column, from `start` in K on. The bias follows the first
 // K-block, as repeated rows. Returns the bytes that are on their way, or zero if `pace` has cut it short.
 static uint32_t read_b(const matmul_args_t *args, const step_t *step, uint32_t start, uint32_t slot, pace_t *pace) {
     const tensor_t b = args->matmuls[step->matmul].b;
@@ -209,7 +209,7 @@ static uint32_t read_b(const matmul_args_t *args, const step_t *step, uint32_t s
         k = k + run < k_end ? k + run : 0;
     }
     uint32_t end = slot + cols.count * k_tiles * bytes;
-    if (step->is_last_k_block && present(bias)) {
+    if (step->k_block.first == 0 && present(bias)) {
         const uint32_t piece = bias->page_bytes * REPEATED_ROWS / SLOT_ROWS;
         end = move_rows(READER, bias, cols.first, cols.count, 0, piece, end, piece);
     }

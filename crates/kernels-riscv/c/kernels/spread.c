@@ -1,7 +1,7 @@
 // Moves, repeats and adds columns by multiplying whole tiles with tiles of zeros and ones.
 //
 // A core makes the rows of tiles that it holds. For each, the host has worked out which tiles to fetch and which sums
-// to make of them. Some sums stay in L1, for later ones to use.
+// to make of them. Some sums stay in L1, for later ones to use. Those are fp32, so that a result is rounded only once.
 #include "tile/elementwise.h"
 #include "tile/math.h"
 #include "tile/multicast.h"
@@ -10,7 +10,7 @@
 enum { SELECTORS_CB, RECIPE_CB, OUT_CB, CB_COUNT };
 enum { HAS_RECIPE = 2 * CB_COUNT, READ_BY_NC, KEPT_SUMS }; // sync words
 
-// The first phase and the third read every bit of the bf16 columns. The second would only read more of the ones.
+// The first phase and the third read eleven bits of the columns. The second would only read more of the ones.
 enum { PHASES = 2, PHASE_STRIDE = 2 };
 
 INLINE void set_phase_stride(uint32_t stride) {
@@ -69,7 +69,7 @@ static void write_results(const spread_args_t *args, span_t rows) {
 
 // Compute: adds a step's term to Dst.
 INLINE void add_term(spread_step_t step) {
-    const tiles_t tiles = {step.tiles, TILE_FORMAT_BF16};
+    const tiles_t tiles = {step.tiles, step.has_ops ? TILE_FORMAT_BF16 : TILE_FORMAT_FP32};
     if (step.selectors == NO_SELECTORS) {
         dst_add(0, tiles, step.count);
     } else {
@@ -81,7 +81,7 @@ INLINE void add_term(spread_step_t step) {
 // Finish, on T2: packs a whole sum at `to`.
 INLINE void finish_sum(const spread_args_t *args, spread_step_t step, uint32_t to) {
     const pack_mode_t mode = step.has_ops ? run_fused_ops(&args->ops, step.count, 0) : OVERWRITE;
-    dst_pack(step.count, (tiles_t){to, TILE_FORMAT_BF16}, mode);
+    dst_pack(step.count, (tiles_t){to, step.to == SUM_IS_RESULT ? TILE_FORMAT_BF16 : TILE_FORMAT_FP32}, mode);
     dst_release();
 }
 

@@ -104,6 +104,9 @@ INLINE void dst_end(void) {
     }
 }
 
+// The packer keeps so many instructions at the start of T2's replay buffer. The rest is for the vector unit.
+enum { PACK_REPLAY_LENGTH = 8 };
+
 typedef enum { OVERWRITE, ACCUMULATE, RECTIFY } pack_mode_t;
 
 // On T2: rounds the first `count` slots into L1, adds them to what it holds, or writes zeros for the negative ones.

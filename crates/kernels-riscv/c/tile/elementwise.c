@@ -12,6 +12,16 @@ static uint32_t rows;
 #define EACH_PAIR() for (uint32_t pair = rows / GROUP_ROWS; pair; pair--)
 #define EACH_VECTOR() for (uint32_t vector = 2 * rows / GROUP_ROWS; vector; vector--)
 
+// EACH_PAIR for a statement of `length` instructions. The replay buffer repeats them, so that T2 gets ahead and has
+// prepared the packer by the time they end.
+#define REPLAY_PAIRS(length)                                                                                           \
+    for (bool first = (run_and_record(PACK_REPLAY_LENGTH, length), true); first; first = replay_pairs(length))
+
+INLINE bool replay_pairs(uint32_t length) {
+    for (uint32_t pair = rows / GROUP_ROWS; pair > 1; pair--) replay(PACK_REPLAY_LENGTH, length);
+    return false;
+}
+
 // Adding this to a float below 2^22 leaves the nearest integer in the low bits.
 #define ROUNDER 12582912.0f
 #define LOG2_E 1.44269504f
@@ -29,7 +39,7 @@ void vector_boot(void) {
 static void affine(uint32_t scale, uint32_t offset) {
     v_bits(L2, scale);
     v_bits(L3, offset);
-    EACH_PAIR() {
+    REPLAY_PAIRS(6) {
         load_pair(L0, 0);
         BOTH(i) v_mad(L0 + i, L0 + i, L2, L3);
         store_pair(L0);
@@ -62,7 +72,7 @@ INLINE void gelu(const float cubic[4]) {
     v_program(C2, bits_of(cubic[1]));
     v_program(C3, bits_of(cubic[2]));
     v_set(L6, cubic[3]);
-    EACH_PAIR() {
+    REPLAY_PAIRS(24) {
         load_pair(L0, 0);
         BOTH(i) v_abs(L2 + i, L0 + i);
         BOTH(i) v_min(L2 + i, C0);
@@ -79,7 +89,7 @@ INLINE void gelu(const float cubic[4]) {
 }
 
 INLINE void binary(operation_t operation, uint32_t operand) {
-    EACH_PAIR() {
+    REPLAY_PAIRS(8) {
         load_pair(L0, 0);
         load_pair(L2, operand);
         BOTH(i) {
@@ -95,7 +105,7 @@ INLINE void binary(operation_t operation, uint32_t operand) {
 }
 
 static void multiply_add(uint32_t factor, uint32_t addend) {
-    EACH_PAIR() {
+    REPLAY_PAIRS(10) {
         load_pair(L0, 0);
         load_pair(L2, factor);
         load_pair(L4, addend);
@@ -105,27 +115,14 @@ static void multiply_add(uint32_t factor, uint32_t addend) {
 }
 
 // Even columns are real parts and odd ones imaginary, which is just how Dst hands them out.
-INLINE void rotate(uint32_t table) {
-    enum { PAIRS_AT_ONCE = 4 };
-    for (uint32_t left = rows / GROUP_ROWS; left; left -= PAIRS_AT_ONCE) {
-#pragma GCC unroll 4
-        for (uint32_t pair = 0; pair < PAIRS_AT_ONCE; pair++) {
-            load_pair(L0, 0);
-            load_pair(L2, table);
-            BOTH(i) v_mul(L4 + i, L0 + i, L2);
-            v_negative_mad(L4, L1, L3, L4);
-            v_mad(L5, L0, L3, L5);
-            store_pair(L4);
-        }
-    }
-}
-
-// A matmul's table lies half of its slots further on. With that as a constant, T2 keeps up with the vector unit.
-static void rotate_by(uint32_t table) {
-    if (table == HALF_ROWS / 2) {
-        rotate(HALF_ROWS / 2);
-    } else {
-        rotate(table);
+static void rotate(uint32_t table) {
+    REPLAY_PAIRS(10) {
+        load_pair(L0, 0);
+        load_pair(L2, table);
+        BOTH(i) v_mul(L4 + i, L0 + i, L2);
+        v_negative_mad(L4, L1, L3, L4);
+        v_mad(L5, L0, L3, L5);
+        store_pair(L4);
     }
 }
 
@@ -185,6 +182,34 @@ INLINE void logistic(uint32_t linear, uint32_t cubic, bool gated) {
         v_reciprocal(L1, L0, L2);
         if (gated) v_mul(L1, L1, L4);
         v_store(L1, 0, NEXT_VECTOR);
+    }
+}
+
+// x / (1 + 2^(factor x)), with a shorter series and one Newton step: enough for a bf16 result.
+static void swish(uint32_t factor) {
+    prepare_powers(125, factor);
+    v_set(L6, 0.69328f);
+    v_set(L7, 0.05501f);
+    EACH_PAIR() {
+        load_pair(L0, 0);
+        BOTH(i) v_mul(L0 + i, L0 + i, C2);
+        BOTH(i) v_max(L0 + i, C0);
+        BOTH(i) v_min(L0 + i, C1);
+        BOTH(i) v_add(L2 + i, L0 + i, C3);
+        BOTH(i) v_sub(L4 + i, L2 + i, C3);
+        BOTH(i) v_sub(L0 + i, L0 + i, L4 + i);
+        BOTH(i) v_shift(L2 + i, L2 + i, MANTISSA_BITS);
+        BOTH(i) v_set(L4 + i, 0.2421875f);
+        BOTH(i) v_mad(L4 + i, L0 + i, L7, L4 + i);
+        BOTH(i) v_mad(L4 + i, L4 + i, L0 + i, L6);
+        BOTH(i) v_mad(L4 + i, L4 + i, L0 + i, ONE);
+        BOTH(i) v_mad(L4 + i, L4 + i, L2 + i, ONE);
+        load_pair(L0, 0);
+        BOTH(i) tensix(TT_SFPARECIP(0, L4 + i, L2 + i, 0));
+        BOTH(i) v_negative_mad(L4 + i, L4 + i, L2 + i, ONE);
+        BOTH(i) v_mul(L0 + i, L0 + i, L2 + i);
+        BOTH(i) v_mad(L0 + i, L0 + i, L4 + i, L0 + i);
+        store_pair(L0);
     }
 }
 
@@ -327,6 +352,7 @@ pack_mode_t run_fused_ops(const fused_ops_t *ops, uint32_t slots, uint32_t opera
         case OPERATION_GELU_TANH: gelu(TANH_TAIL); break;
         case OPERATION_SIGMOID: logistic(bits_of(-LOG2_E), 0, false); break;
         case OPERATION_GATED: logistic(op->constants[0], op->constants[1], true); break;
+        case OPERATION_SWISH: swish(op->constants[0]); break;
         case OPERATION_ABS: absolute(); break;
         case OPERATION_FLOOR: floor_of(); break;
         case OPERATION_EXP: exponential(); break;
@@ -344,7 +370,7 @@ pack_mode_t run_fused_ops(const fused_ops_t *ops, uint32_t slots, uint32_t opera
         case OPERATION_DIVIDE: divide(operand); break;
         case OPERATION_GREATER: compare(operand, false); break;
         case OPERATION_KEEP: compare(operand, true); break;
-        case OPERATION_ROTATE: rotate_by(operand); break;
+        case OPERATION_ROTATE: rotate(operand); break;
         case OPERATION_MULTIPLY_ADD: multiply_add(operand, operand + operand_stride * SLOT_ROWS); break;
         }
     }

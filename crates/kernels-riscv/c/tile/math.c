@@ -12,6 +12,8 @@ void math_boot(void) {
     set_thread_config(THREAD_DISABLE_IMPLIED_SRCB_FMT_Base_WORD, 0);
     set_thread_config(THREAD_CLR_DVALID_SrcA_Disable_WORD, 0);
     set_address_modifier(NEXT_BLOCK, source_steps(0, BLOCK_ROWS), 0);
+    set_address_modifier(OTHER_STRIP, 0, 0);
+    set_address_modifier(SECOND_HALF, 0, 0);
     set_walk(false);
     set_address_modifier(NEXT_PHASE, rewind, FIELD(THREAD_ADDR_MOD_DST_SEC0_FidelityIncr, 1));
     set_address_modifier(NEXT_TILE, rewind, first_phase | FIELD(THREAD_ADDR_MOD_DST_SEC0_DestIncr, SLOT_ROWS));

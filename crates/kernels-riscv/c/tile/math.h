@@ -40,8 +40,8 @@ INLINE uint32_t source_steps(int srca, int srcb) {
 INLINE void set_walk(bool transposed) {
     const int strip = transposed ? FACE_ROWS : STRIP_ROWS;
     const int half = transposed ? STRIP_ROWS : FACE_ROWS;
-    set_address_modifier(OTHER_STRIP, source_steps(strip, BLOCK_ROWS - STRIP_ROWS), 0);
-    set_address_modifier(SECOND_HALF, source_steps(half - strip, BLOCK_ROWS), 0);
+    set_source_modifier(OTHER_STRIP, source_steps(strip, BLOCK_ROWS - STRIP_ROWS));
+    set_source_modifier(SECOND_HALF, source_steps(half - strip, BLOCK_ROWS));
     walk_is_transposed = transposed;
 }
 

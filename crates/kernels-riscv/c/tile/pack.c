@@ -3,7 +3,8 @@
 
 #if RISC_T2
 
-enum { ROW_VALUES = 16, ROWS_AT_ONCE = 4, TILE_STEPS = SLOT_ROWS / ROWS_AT_ONCE };
+enum { ROW_VALUES = 16, ROWS_AT_ONCE = 4, STRIP_STEPS = STRIP_ROWS / ROWS_AT_ONCE };
+_Static_assert((int)STRIP_STEPS == PACK_REPLAY_LENGTH, "the replay buffer holds a strip");
 enum { PACK_REPLAY = 0, UNSET = -1 };
 
 static tile_format_t packed_format;
@@ -53,15 +54,20 @@ void pack_boot(void) {
     packed_mode = (pack_mode_t)UNSET;
     configure(TILE_FORMAT_BF16, OVERWRITE);
 
-    record_replay(PACK_REPLAY, TILE_STEPS);
-#pragma GCC unroll 16
-    for (uint32_t step = 0; step < TILE_STEPS; step++) pack_step(false);
+    record_replay(PACK_REPLAY, STRIP_STEPS);
+#pragma GCC unroll 8
+    for (uint32_t step = 0; step < STRIP_STEPS; step++) pack_step(false);
 }
+
+INLINE void pack_strip(void) { replay(PACK_REPLAY, STRIP_STEPS); }
 
 INLINE void pack_run(uint32_t count, uint32_t address) {
     set_config(CFG_THCON_SEC0_REG1_L1_Dest_addr_WORD, l1_line(address));
-    for (; count > 1; count--) replay(PACK_REPLAY, TILE_STEPS);
-    replay(PACK_REPLAY, TILE_STEPS - 1);
+    for (pack_strip(); count > 1; count--) {
+        pack_strip();
+        pack_strip();
+    }
+    replay(PACK_REPLAY, STRIP_STEPS - 1);
     pack_step(true);
 }
 
@@ -79,7 +85,7 @@ void pack_aim(tiles_t to, pack_mode_t mode) {
 
 void pack_rows(uint32_t rows) {
     stall(UNTIL_VECTOR_IDLE);
-    for (; rows > SLOT_ROWS; rows -= SLOT_ROWS) replay(PACK_REPLAY, TILE_STEPS);
+    for (; rows > STRIP_ROWS; rows -= STRIP_ROWS) pack_strip();
     if (rows > ROWS_AT_ONCE) replay(PACK_REPLAY, rows / ROWS_AT_ONCE - 1);
     pack_step(true);
 }

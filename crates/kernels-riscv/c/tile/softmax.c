@@ -5,48 +5,81 @@
 
 #if RISC_T2
 
-// The exponential. Round `n`, the steps by which a score lies below the top, and shift it into a float's exponent and
+// The exponential. Round `n`, the steps by which a score lies below zero, and shift it into a float's exponent and
 // mantissa: `u` is then 2^n with straight lines between the powers of two, and its complement `e` is the same for
-// -2^-n. Their product is a parabola in the mantissa, and `e (BEND + e u)` is within 0.53% of a multiple of the curve.
+// -2^-n. Their product is a parabola in the mantissa, and `-e (BEND + e u)` is within 0.53% of a multiple of the curve.
 //
-// A score of zero lies CEILING doublings below the top, which leaves the sums room to grow. Past the top the curve
-// folds back, since the shift drops the sign. Rounding saturates 128 doublings below it, where a weight no longer
-// counts, so nothing needs clamping. FLOOR takes all but a trace off that least weight, so that a masked key adds
-// nothing.
-#define CEILING 36.0f
+// Weights reach the largest float at a score of zero. From there the curve folds back, since the shift drops the sign.
+// Rounding saturates 128 doublings below, where a weight no longer counts, so nothing needs clamping. FLOOR takes all
+// but a trace off that least weight, so that a masked key adds nothing. The straight form has no `u` to keep finite, so
+// it saturates at a weight of zero.
+//
+// The scaling form moves all of that up by HEADROOM doublings for free, which keeps its offsets small.
+#define HEADROOM 36.0f
 #define BEND 12.88f
 #define LEAST_E -0x1.00FFFEp1f
 #define LEAST_U 0x1.FFp0f
-#define FLOOR (-LEAST_E * (BEND + LEAST_E * LEAST_U) * (1.0f - 0x1p-20f))
+#define FLOOR (LEAST_E * (BEND + LEAST_E * LEAST_U) * (1.0f - 0x1p-20f))
 
-enum { STEP_BITS = __builtin_ctz(STEPS_PER_DOUBLING), FP32_TO_I16 = 7 };
+enum { STEP_BITS = __builtin_ctz(STEPS_PER_DOUBLING), FP32_TO_U16 = 6, FP32_TO_I16 = 7 };
 enum { START_WEIGHT, FINISH_WEIGHT, KEEP_LARGER, RESCALE }; // macros
 static const lreg_t FACTOR = L6, LARGEST = L7;
 static const lreg_t SHIFT = L4, MARGIN = L5;
 // These are negative for as long as every score has been: in the current tiles, and in each of the two lanes.
 static const lreg_t SIGNS = L7, LANE_SIGNS = L4;
+// Only the scaling form has a scale, and only the straight one flips the bits below the sign.
+static const lreg_t SCALE = C0, INFINITE = C0, TOP = C1, MINUS_BEND = C2, MAGNITUDE_BITS = C2;
 
-// The packer has the first half of the replay buffer.
-enum { REPLAY_START = 16, REPLAY_LENGTH = 16 };
+enum { REPLAY_START = PACK_REPLAY_LENGTH, REPLAY_LENGTH = 16 };
 
 static bool with_macros;
+static exponential_t form;
 
-void softmax_begin(uint32_t scale, bool macros) {
+INLINE uint32_t round_to_steps(exponential_t of_form, lreg_t value) {
+    return TT_SFP_STOCH_RND(0, 0, 0, value, value, of_form == EXPONENTIAL_STRAIGHT ? FP32_TO_U16 : FP32_TO_I16);
+}
+
+INLINE uint32_t shift_into_float(lreg_t value) {
+    return TT_SFPSHFT(MANTISSA_BITS - STEP_BITS, 0, value, FROM_IMMEDIATE);
+}
+
+// What the load of a score schedules. `weights_begin` has the rest of each form.
+INLINE void schedule_weights(void) {
+    if (form == EXPONENTIAL_SCALING) {
+        set_template(TEMPLATE0, TT_SFPMAD(SCALE, 0, TOP, 0, NEGATE_PRODUCT));
+        set_template(TEMPLATE1, round_to_steps(EXPONENTIAL_SCALING, L0));
+        set_sequence(START_WEIGHT, schedule(MAD_PART, TEMPLATE0, 1, LOADED_AS_B) |
+                                       schedule(ROUNDING_PART, TEMPLATE1, 3, LOADED_AS_C) |
+                                       schedule(SIMPLE_PART, TEMPLATE2, 5, LOADED_AS_B));
+        set_sequence(FINISH_WEIGHT,
+                     schedule(MAD_PART, TEMPLATE3, 6, LOADED_AS_B) | schedule(STORE_PART, SCHEDULE_STORE, 8, 0));
+    } else if (form == EXPONENTIAL_CURVED) {
+        set_template(TEMPLATE0, TT_SFPMAD(FACTOR, 0, MINUS_BEND, 0, NEGATE_PRODUCT));
+        set_template(TEMPLATE1, round_to_steps(EXPONENTIAL_CURVED, L0));
+        set_sequence(START_WEIGHT, schedule(ROUNDING_PART, TEMPLATE1, 1, LOADED_AS_C) |
+                                       schedule(SIMPLE_PART, TEMPLATE2, 2, LOADED_AS_B) |
+                                       schedule(MAD_PART, TEMPLATE0, 4, LOADED_AS_B) |
+                                       schedule(STORE_PART, SCHEDULE_STORE, 8, 0));
+    } else {
+        set_template(TEMPLATE0, TT_SFPXOR(0, MAGNITUDE_BITS, 0, 0));
+        set_template(TEMPLATE1, round_to_steps(EXPONENTIAL_STRAIGHT, L0));
+        set_sequence(START_WEIGHT, schedule(ROUNDING_PART, TEMPLATE1, 1, LOADED_AS_C) |
+                                       schedule(SIMPLE_PART, TEMPLATE0, 3, LOADED_AS_B) |
+                                       schedule(STORE_PART, SCHEDULE_STORE, 4, 0));
+    }
+}
+
+void softmax_begin(exponential_t exponential, uint32_t scale, bool macros) {
     with_macros = macros;
-    v_program(C0, scale);
-    v_program(C1, bits_of(CEILING * STEPS_PER_DOUBLING));
-    v_program(C2, bits_of(BEND));
+    form = exponential;
+    v_program(SCALE, form == EXPONENTIAL_SCALING ? scale : bits_of(__builtin_inff()));
+    v_program(TOP, bits_of(HEADROOM * STEPS_PER_DOUBLING));
+    v_program(MINUS_BEND, form == EXPONENTIAL_STRAIGHT ? INT32_MAX : bits_of(-BEND));
     v_program(C3, bits_of(FLOOR));
     if (!macros) return;
     macro_begin();
-    set_template(TEMPLATE0, TT_SFPMAD(C0, 0, C1, 0, NEGATE_PRODUCT));
-    set_template(TEMPLATE1, TT_SFP_STOCH_RND(0, 0, 0, 0, 0, FP32_TO_I16));
+    schedule_weights();
     set_template(TEMPLATE3, TT_SFPMAD(FACTOR, 0, C3, 0, 0));
-    set_sequence(START_WEIGHT, schedule(MAD_PART, TEMPLATE0, 1, LOADED_AS_B) |
-                                   schedule(ROUNDING_PART, TEMPLATE1, 3, LOADED_AS_C) |
-                                   schedule(SIMPLE_PART, TEMPLATE2, 5, LOADED_AS_B));
-    set_sequence(FINISH_WEIGHT,
-                 schedule(MAD_PART, TEMPLATE3, 6, LOADED_AS_B) | schedule(STORE_PART, SCHEDULE_STORE, 8, 0));
     set_sequence(KEEP_LARGER, schedule(SIMPLE_PART, TEMPLATE2, 1, LOADED_AS_B));
     set_sequence(RESCALE, schedule(MAD_PART, TEMPLATE3, 1, LOADED_AS_B) | schedule(STORE_PART, SCHEDULE_STORE, 3, 0));
 }
@@ -131,80 +164,128 @@ void scores_to_offsets(void) {
     }
 }
 
-// The part of a weight that no macro has room for.
+// Leaves `e`, and in FACTOR what makes a weight of it.
 INLINE void bend(lreg_t e, lreg_t u) {
     v_not(e, u);
-    v_mad(FACTOR, e, u, C2);
+    v_negative_mad(FACTOR, e, u, MINUS_BEND);
 }
 
 INLINE void clear_signs(lreg_t signs) { v_set(signs, -1.0f); }
 
-// With macros a vector takes five instructions, of which the second and third belong to the vector before. The second
-// load gives the score again for its sign, and names the register in which that part then leaves `e`.
-enum { WEIGHT_STEPS = 5, PLAIN_WEIGHT_STEPS = 9 };
+// Does what an AND would, on the part of the vector unit that has time for it: infinities of both signs make a
+// positive NaN.
+INLINE void note_sign(lreg_t score) { v_mad(SIGNS, score, INFINITE, SIGNS); }
+
+// Instructions for each vector, with macros and without.
+enum { SCALING_STEPS = 5, CURVED_STEPS = 4, STRAIGHT_STEPS = 3 };
+INLINE uint32_t steps_without_macros(void) {
+    return form == EXPONENTIAL_SCALING ? 9 : form == EXPONENTIAL_CURVED ? 8 : 6;
+}
+
+static void record_without_macros(void) {
+    record_replay(REPLAY_START, steps_without_macros());
+    v_load(L0, 0);
+    v_and(SIGNS, L0);
+    if (form == EXPONENTIAL_SCALING) v_negative_mad(L0, SCALE, L0, TOP);
+    tensix(round_to_steps(form, L0));
+    tensix(shift_into_float(L0));
+    if (form == EXPONENTIAL_STRAIGHT) {
+        v_xor(L0, MAGNITUDE_BITS);
+    } else {
+        bend(L2, L0);
+        v_mad(L0, FACTOR, L2, C3);
+    }
+    v_store(L0, 0, NEXT_VECTOR);
+}
 
 void weights_begin(void) {
-    const uint32_t shift = TT_SFPSHFT(MANTISSA_BITS - STEP_BITS, 0, 0, FROM_IMMEDIATE);
     BOTH(lane) clear_signs(LANE_SIGNS + lane);
     clear_signs(SIGNS);
-    if (with_macros) {
-        set_template(TEMPLATE2, shift);
-        record_replay(REPLAY_START, 2 * WEIGHT_STEPS);
+    if (!with_macros) {
+        record_without_macros();
+        return;
+    }
+    set_template(TEMPLATE2, shift_into_float(L0));
+    if (form == EXPONENTIAL_SCALING) {
+        // The second and third instructions belong to the vector before. The second load gives the score again for
+        // its sign, and names the register in which they then leave `e`.
+        record_replay(REPLAY_START, 2 * SCALING_STEPS);
         BOTH(i) {
             v_load_macro(START_WEIGHT, L0 + i, 0, STAY);
             bend(L3 - i, L1 - i);
             v_load_macro(FINISH_WEIGHT, L2 + i, 0, NEXT_VECTOR);
             v_and(SIGNS, L2 + i);
         }
+    } else if (form == EXPONENTIAL_CURVED) {
+        // Here FACTOR holds `e`. The third instruction finishes the vector before.
+        record_replay(REPLAY_START, 4 * CURVED_STEPS);
+#pragma GCC unroll 4
+        for (lreg_t own = L0; own <= L3; own++) {
+            const lreg_t before = (own + 3) % 4;
+            v_load_macro(START_WEIGHT, own, 0, NEXT_VECTOR);
+            note_sign(own);
+            v_mad(before, before, FACTOR, C3);
+            v_not(FACTOR, own);
+        }
     } else {
-        record_replay(REPLAY_START, PLAIN_WEIGHT_STEPS);
-        v_load(L0, 0);
-        v_and(SIGNS, L0);
-        v_negative_mad(L0, C0, L0, C1);
-        tensix(TT_SFP_STOCH_RND(0, 0, 0, L0, L0, FP32_TO_I16));
-        tensix(shift);
-        bend(L2, L0);
-        v_mad(L2, FACTOR, L2, C3);
-        v_store(L2, 0, NEXT_VECTOR);
+        record_replay(REPLAY_START, 4 * STRAIGHT_STEPS);
+#pragma GCC unroll 4
+        for (lreg_t own = L0; own <= L3; own++) {
+            v_load_macro(START_WEIGHT, own, 0, NEXT_VECTOR);
+            note_sign(own);
+            tensix(shift_into_float(own));
+        }
     }
 }
 
-void scores_to_weights(uint32_t lane, uint32_t slot, uint32_t tiles) {
-    enum { VECTORS = 2 * SLOT_ROWS / GROUP_ROWS };
-    v_seek(slot * SLOT_ROWS);
-    if (with_macros) {
-        do {
+enum { TILE_VECTORS = 2 * SLOT_ROWS / GROUP_ROWS };
+
+// The replay buffer holds so many `vectors`.
+INLINE void replay_weights(uint32_t tiles, uint32_t vectors, uint32_t steps) {
+    do {
 #pragma GCC unroll 16
-            for (uint32_t pair = 0; pair < VECTORS / 2; pair++) replay(REPLAY_START, 2 * WEIGHT_STEPS);
-        } while (--tiles);
+        for (uint32_t done = 0; done < TILE_VECTORS; done += vectors) replay(REPLAY_START, vectors * steps);
+    } while (--tiles);
+}
+
+// Each form ends with what the last vector lacks, and with enough instructions to bring on its store.
+void scores_to_weights(uint32_t lane, uint32_t slot, uint32_t tiles) {
+    const uint32_t keep_signs = TT_SFPAND(0, SIGNS, LANE_SIGNS + lane, 0);
+    v_seek(slot * SLOT_ROWS);
+    if (!with_macros) {
+        const uint32_t steps = steps_without_macros();
+        for (uint32_t left = tiles * TILE_VECTORS; left; left--) replay(REPLAY_START, steps);
+        tensix(keep_signs);
+        clear_signs(SIGNS);
+    } else if (form == EXPONENTIAL_CURVED) {
+        replay_weights(tiles, 4, CURVED_STEPS);
+        v_nop();
+        tensix(keep_signs);
+        v_mad(L3, L3, FACTOR, C3);
+        clear_signs(SIGNS);
+        v_nop();
+    } else if (form == EXPONENTIAL_STRAIGHT) {
+        replay_weights(tiles, 4, STRAIGHT_STEPS);
+        v_nop();
+        tensix(keep_signs);
+        clear_signs(SIGNS);
     } else {
-        for (uint32_t left = tiles * VECTORS; left; left--) replay(REPLAY_START, PLAIN_WEIGHT_STEPS);
+        replay_weights(tiles, 2, SCALING_STEPS);
+        v_nop();
+        bend(L3, L1);
+        tensix(keep_signs);
+        clear_signs(SIGNS);
+        BOTH(idle) v_nop();
     }
-    // The last vector's middle part, and four instructions until its store.
-    v_nop();
-    bend(L3, L1);
-    v_and(LANE_SIGNS + lane, SIGNS);
-    clear_signs(SIGNS);
-    BOTH(idle) v_nop();
 }
 
 void mark_overflow(uint32_t lane, uint32_t row) {
-    enum { SIGN = 0x8000 };
     v_seek(dst_half + row);
-    v_bits(L0, (SIGN | (OVERFLOW_MARK + (4 << 7))) << 16); // sixteen times as large, with the sign of the weights
+    v_bits(L0, (OVERFLOW_MARK + (4 << 7)) << 16); // sixteen times as large
     v_if_not_negative(LANE_SIGNS + lane);
     v_store(L0, EVEN, STAY);
     v_end_if();
     clear_signs(LANE_SIGNS + lane);
-}
-
-void recall_overflow(uint32_t lane, uint32_t row) {
-    v_seek(dst_half + row);
-    v_load(L0, EVEN);
-    v_bits(L1, OVERFLOW_MARK << 16);
-    v_abs(L0, L0);
-    v_subtract_from(L1, L0); // as integers, so that NaN counts as large
-    v_and(LANE_SIGNS + lane, L1);
 }
 
 // Multiplies by FACTOR one slot's vectors in the current group of rows.
@@ -222,34 +303,37 @@ INLINE void rescale(bool macros) {
     }
 }
 
-INLINE void divide_groups(uint32_t tiles, bool macros, bool in_last_strip) {
+INLINE void divide_groups(uint32_t lane, uint32_t tiles, bool macros, bool in_last_strip) {
     for (uint32_t group = 0; group < ROW_GROUPS; group++) {
         const uint32_t before = DST_ROW_MODULUS + GROUP_ROWS - STRIP_ROWS;
         v_load(L0, in_last_strip ? before : GROUP_ROWS);
         v_load_then(L1, in_last_strip ? before : GROUP_ROWS + STRIP_ROWS, REWIND);
         v_add(L0, L0, L1);
+        v_bits(L2, OVERFLOW_MARK << 16);
         // One Newton step takes the table's 7 bits to 14, which is enough for bf16.
         tensix(TT_SFPARECIP(0, L0, L1, 0));
+        v_sub(L2, L0, L2);
         v_negative_mad(L0, L0, L1, ONE);
         v_mul(L1, L1, L7);
+        v_and(LANE_SIGNS + lane, L2);
         v_mad(FACTOR, L1, L0, L1);
 #pragma GCC unroll 2
         for (uint32_t tile = 0; tile < tiles; tile++) rescale(macros);
     }
 }
 
-void normalise_by_total(uint32_t tiles, uint32_t gain, bool in_last_strip) {
+void normalise_by_total(uint32_t lane, uint32_t tiles, uint32_t gain, bool in_last_strip) {
     v_seek(dst_half + tiles * SLOT_ROWS - GROUP_ROWS);
     set_rewind(tiles);
     v_bits(L7, gain);
     v_program(C3, 0); // the macros share a template with the weights
     // T2's branches would set the pace, so the usual head size gets a loop without any.
     if (!with_macros) {
-        divide_groups(tiles, false, in_last_strip);
+        divide_groups(lane, tiles, false, in_last_strip);
     } else if (tiles == 2 && !in_last_strip) {
-        divide_groups(2, true, false);
+        divide_groups(lane, 2, true, false);
     } else {
-        divide_groups(tiles, true, in_last_strip);
+        divide_groups(lane, tiles, true, in_last_strip);
     }
 #pragma GCC unroll 3
     for (uint32_t idle = 0; idle < 3; idle++) v_nop();

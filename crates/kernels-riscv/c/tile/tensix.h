@@ -122,10 +122,15 @@ INLINE void clear_row_counters(void) {
 }
 
 // Says how instructions that name address modifier `index` move those positions.
-INLINE void set_address_modifier(uint32_t index, uint32_t sources, uint32_t dst) {
+INLINE void set_source_modifier(uint32_t index, uint32_t sources) {
     set_thread_config(THREAD_ADDR_MOD_AB_SEC0_SrcAIncr_WORD + index, sources);
+}
+
+INLINE void set_address_modifier(uint32_t index, uint32_t sources, uint32_t dst) {
+    set_source_modifier(index, sources);
     set_thread_config(THREAD_ADDR_MOD_DST_SEC0_DestIncr_WORD + index, dst);
 }
 
 INLINE void record_replay(uint32_t start, uint32_t length) { tensix(TT_REPLAY(start, length, 0, 1)); }
+INLINE void run_and_record(uint32_t start, uint32_t length) { tensix(TT_REPLAY(start, length, 1, 1)); }
 INLINE void replay(uint32_t start, uint32_t length) { tensix(TT_REPLAY(start, length, 0, 0)); }

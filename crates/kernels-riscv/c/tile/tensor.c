@@ -1,5 +1,7 @@
 #include "tensor.h"
 
+#include "rows.h"
+
 #if RISC_MOVES_DATA
 
 // The part of `share` that has thing `at`.
@@ -61,6 +63,35 @@ uint32_t read_pages(const tensor_t *tensor, uint32_t page, uint32_t stride, uint
 
 uint32_t write_pages(const tensor_t *tensor, uint32_t page, uint32_t stride, uint32_t count, uint32_t local) {
     return move_pages(false, tensor, page, stride, count, local);
+}
+
+void read_block(const tensor_t *tensor, uint32_t row, uint32_t col, const block_layout_t *to) {
+    const block_layout_t block = *to;
+    const uint32_t page_bytes = tensor->page_bytes, pitch = tensor->cols, size = tensor->team;
+    if (!size) {
+        for (uint32_t c = 0; c < block.cols && block.col_step != page_bytes; c++) {
+            read_pages(tensor, row * pitch + col + c, pitch, block.rows, block.address + c * block.col_step);
+        }
+        for (uint32_t r = 0; r < block.rows && block.col_step == page_bytes; r++) {
+            read_pages(tensor, (row + r) * pitch + col, 1, block.cols, block.address + r * block.row_step);
+        }
+        return;
+    }
+    const uint32_t teams = team_count(size);
+    for (uint32_t r = 0, rows; r < block.rows; r += rows) {
+        const uint32_t shard_end = tensor->rows * (owner(tensor->rows, teams, row + r) + 1) / teams;
+        rows = min(block.rows - r, shard_end - row - r);
+        for (uint32_t c = 0, cols; c < block.cols; c += cols) {
+            const location_t from = locate_sharded(tensor, (row + r) * pitch + col + c);
+            cols = min(block.cols - c, from.run);
+            const uint32_t together = block.col_step == page_bytes ? min(cols, NIU_MAX_BYTES / page_bytes) : 1;
+            EACH_CHUNK(run, together, cols) {
+                move_pieces(READER, (pieces_t){run.count * page_bytes, from.row_bytes, block.row_step}, rows, from.node,
+                            from.address + run.first * page_bytes,
+                            block.address + r * block.row_step + (c + run.first) * block.col_step);
+            }
+        }
+    }
 }
 
 static void zero_bytes(uint32_t from, uint32_t to) {

@@ -41,6 +41,16 @@ INLINE bool present(const tensor_t *tensor) { return tensor->page_bytes != 0; }
 uint32_t read_pages(const tensor_t *tensor, uint32_t page, uint32_t stride, uint32_t count, uint32_t local);
 uint32_t write_pages(const tensor_t *tensor, uint32_t page, uint32_t stride, uint32_t count, uint32_t local);
 
+// Where some rows and columns of pages go in L1. Either step is the size of a page.
+typedef struct {
+    uint32_t rows, cols;
+    uint32_t address, row_step, col_step;
+} block_layout_t;
+
+// Starts reading such a block, from `row` and `col` on. It searches each shard once, where `read_pages` does so for
+// each row.
+void read_block(const tensor_t *tensor, uint32_t row, uint32_t col, const block_layout_t *to);
+
 // These zero what lies past the first `kept` rows, or columns, of a tile in L1. Padding may hold anything otherwise.
 void zero_padding_rows(uint32_t tile, uint32_t tile_bytes, uint32_t kept);
 void zero_padding_cols(uint32_t tile, uint32_t tile_bytes, uint32_t kept);

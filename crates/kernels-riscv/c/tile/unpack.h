@@ -36,6 +36,9 @@ INLINE void unpack_and_step(uint32_t source, uint32_t step) {
 // SrcB moves on by a tile, and SrcA by the last product's step from column to column.
 INLINE void unpack_and_advance(uint32_t source) { unpack_and_step(source, source); }
 
+// Unpacks a tile for each source, as the end of what `unpack_boot` has recorded. SrcA moves on to its next run.
+INLINE void unpack_run_of_one(void) { replay((DST_SLOTS - 1) * UNPACK_LENGTH, 2 * UNPACK_LENGTH); }
+
 // Sets whether SrcA is transposed, and nothing else of its format.
 INLINE void set_transposing(bool transposed) {
     const uint32_t bit = FIELD(CFG_THCON_SEC0_REG2_Haloize_mode, 1) >> 8;

@@ -47,8 +47,10 @@ pub fn names(ops: &[ElementwiseOp]) -> impl Iterator<Item = String> {
         Operation::SubtractFrom => "subtract".into(),
         Operation::MultiplyAdd => "multiply, add".into(),
         Operation::Gated if f32::from_bits(op.constants[1]) != 0.0 => "gelu_tanh".into(),
-        Operation::Gated if f32::from_bits(op.constants[0]) == -LOG2_E => "silu".into(),
-        Operation::Gated => "quick_gelu".into(),
+        Operation::Gated | Operation::Swish if f32::from_bits(op.constants[0]) == -LOG2_E => {
+            "silu".into()
+        }
+        Operation::Gated | Operation::Swish => "quick_gelu".into(),
         Operation::GeluTanh => "gelu_tanh".into(),
         Operation::SignedLog => "signed_log".into(),
         operation => operation.name().to_lowercase(),
@@ -68,6 +70,7 @@ pub fn cycles(ops: &[ElementwiseOp]) -> usize {
         Operation::Add | Operation::Subtract | Operation::SubtractFrom | Operation::Multiply => 130,
         Operation::Rotate | Operation::Maximum | Operation::Minimum => 170,
         Operation::Gelu | Operation::GeluTanh => 450,
+        Operation::Swish => 700,
         _ => 900,
     };
     on_vector_unit(ops).iter().map(cycles).sum()

@@ -20,6 +20,13 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    /// One in which all before `address` is taken, for a second use of what follows.
+    pub fn up_to(address: u32) -> Self {
+        Self {
+            used: (address - ARENA_START) as usize,
+        }
+    }
+
     /// The address of `bytes` further bytes.
     pub fn take(&mut self, bytes: usize) -> u32 {
         let address = ARENA_START as usize + self.used;

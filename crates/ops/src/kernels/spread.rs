@@ -156,7 +156,8 @@ impl Spread {
         fn count<T>(sums: &[Vec<T>]) -> usize {
             sums.iter().map(Vec::len).sum()
         }
-        let [tile, selector] = [Format::Bf16, Format::Bfp8].map(Format::tile_bytes);
+        let [kept, tile, selector] =
+            [Format::Fp32, Format::Bf16, Format::Bfp8].map(Format::tile_bytes);
         let fetched = self.collected.iter().map(|sums| count(sums)).max();
         let fetched = fetched.unwrap_or(0);
         let steps = fetched + count(&self.by_column) + count(&self.by_row) + self.by_row.len();
@@ -175,8 +176,8 @@ impl Spread {
             fetched: scratch.take(fetched * tile),
             own_selectors: scratch.take(fetched * selector),
             selectors: args.selectors_cb.address,
-            collected: scratch.take(self.collected[0].len() * tile),
-            period: scratch.take(self.by_column.len() * tile),
+            collected: scratch.take(self.collected[0].len() * kept),
+            period: scratch.take(self.by_column.len() * kept),
         };
         (args, rooms, scratch)
     }
@@ -184,6 +185,7 @@ impl Spread {
     /// The recipe for a row of tiles whose collected tiles have these terms.
     fn recipe(&self, collected: &[Vec<Term<Page>>], rooms: &Rooms) -> Vec<u8> {
         let tile = |room: u32, place: usize| room + (place * Format::Bf16.tile_bytes()) as u32;
+        let kept = |room: u32, place: usize| room + (place * Format::Fp32.tile_bytes()) as u32;
         let selector = |room: u32, place: usize| room + (place * Format::Bfp8.tile_bytes()) as u32;
         let step = |tiles, selectors, count: usize| SpreadStep {
             tiles,
@@ -220,21 +222,21 @@ impl Spread {
                     ..step(tiles, own, 1)
                 });
             }
-            end_sum(&mut steps, tile(rooms.collected, place));
+            end_sum(&mut steps, kept(rooms.collected, place));
         }
         let product = |&(from, first): &Term<usize>, count| {
             let selectors = selector(rooms.selectors, first);
-            step(tile(rooms.collected, from), selectors, count)
+            step(kept(rooms.collected, from), selectors, count)
         };
         let second_round = steps.len();
         for (place, sum) in self.by_column.iter().enumerate() {
             steps.extend(sum.iter().map(|term| product(term, 1)));
-            end_sum(&mut steps, tile(rooms.period, place));
+            end_sum(&mut steps, kept(rooms.period, place));
         }
         let third_round = steps.len();
         for (first, sum) in (0..).step_by(RUN).zip(&self.by_row) {
             let count = RUN.min(tiles(self.keys) - first);
-            let by_column = tile(rooms.period, first % self.period);
+            let by_column = kept(rooms.period, first % self.period);
             steps.push(step(by_column, NO_SELECTORS, count));
             steps.extend(sum.iter().map(|term| product(term, count)));
             end_sum(&mut steps, SUM_IS_RESULT);

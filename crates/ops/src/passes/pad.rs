@@ -10,6 +10,7 @@ use lensing_graph::Graph;
 use lensing_graph::ir::{NodeIndex, Nodes, Op, rewrite};
 
 use crate::error::Result;
+use crate::kernels::attention::STEP_SCALE;
 use crate::kernels::relative;
 
 pub fn pad(graph: &Graph) -> Result<Graph> {
@@ -20,6 +21,7 @@ pub fn pad(graph: &Graph) -> Result<Graph> {
     let graph = rewrite::gather_before_projecting(&graph)?;
     let graph = rewrite::spell_out_relative_biases(&graph, relative::MAX_PLACES)?;
     let graph = rewrite::spell_out_fp32(&graph)?;
+    let graph = rewrite::fold_scales(&graph, STEP_SCALE)?;
     let graph = rewrite::pad_heads(graph, TILE_SIDE)?;
     Ok(rewrite::pad_windows(graph, TILE_SIDE)?)
 }

@@ -6,9 +6,13 @@ use lensing_ops::Precision;
 use crate::harness::{Bench, Case, launches, random_sizes};
 
 /// Seven-bit queries and weights, and a bf16 result.
-const EXACT: f32 = 8e-3;
+pub const EXACT: f32 = 8e-3;
 /// Five-bit values.
 const FAST: f32 = 2e-2;
+/// `EXACT` with a layer before it, which reads seven bits too.
+const LAYERED: f32 = 1.2e-2;
+/// Five-bit values, and weights from straight lines.
+pub const STRAIGHT: f32 = 3.5e-2;
 
 /// Queries and keys in a window, heads and their size.
 type Size = [usize; 4];
@@ -48,6 +52,60 @@ fn plain_attention() {
                 attend(case, size, 1, AttentionOptions::heads(size[2]))
             });
         }
+    }
+}
+
+#[test]
+fn a_layer_before_the_queries_or_the_keys_takes_the_scale() {
+    let mut bench = Bench::new();
+    for (precision, tolerance, size, form) in [
+        (Precision::Exact, LAYERED, 32, "curved"),
+        (Precision::Exact, LAYERED, 72, "curved"),
+        (Precision::Fast, FAST, 64, "curved"),
+        (Precision::Fast, STRAIGHT, 32, "straight"),
+    ] {
+        bench.precision = precision;
+        for place in 0..2 {
+            let build = |case: &mut Case| {
+                let mut operands = [70, 200, 200].map(|rows| case.input(rows, 2 * size));
+                operands[place] = case.unchanged_by_a_layer(operands[place])?;
+                let [q, k, v] = operands;
+                case.g.attention(q, k, v, AttentionOptions::heads(2))
+            };
+            let ops = launches(precision, build);
+            assert!(ops.iter().any(|op| op.detail.contains(form)), "{ops:?}");
+            bench.check((size, place), tolerance, build);
+        }
+    }
+}
+
+#[test]
+fn cores_with_too_few_queries_take_parts_of_the_keys() {
+    let bench = Bench::new();
+    // Ragged keys, several windows, values in two parts, sums in the padding, and a column for each part.
+    for (size @ [_, keys, heads, _], windows, is_multicast) in [
+        ([1, 2000, 8, 32], 1, false),
+        ([70, 1300, 2, 64], 2, false),
+        ([40, 900, 1, 256], 1, false),
+        ([40, 1500, 2, 80], 1, false),
+        ([2600, 4800, 1, 128], 1, true),
+    ] {
+        let build = |case: &mut Case| {
+            let hidden = |key: usize| (keys / 3..keys / 2).contains(&(key % keys));
+            let mask = (0..windows * keys).map(|key| if hidden(key) { MASKED } else { 0.0 });
+            let mask = case.input_of(1, windows * keys, mask);
+            let options = AttentionOptions::heads(heads).key_mask(mask);
+            attend(case, size, windows, options)
+        };
+        let ops = launches(Precision::Exact, build);
+        let parts = ops.iter().find(|op| op.detail.contains("keys in"));
+        let parts = parts.unwrap_or_else(|| panic!("{size:?}: {ops:?}"));
+        assert_eq!(
+            parts.detail.contains("multicast"),
+            is_multicast,
+            "{parts:?}"
+        );
+        bench.check(size, EXACT, build);
     }
 }
 

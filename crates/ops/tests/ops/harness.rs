@@ -114,6 +114,17 @@ impl Case {
         Constant::new("weights", Shape::new(rows, cols), values.collect())
     }
 
+    /// `x` through a linear layer whose weights are the identity.
+    pub fn unchanged_by_a_layer(&mut self, x: Tensor) -> Result<Tensor> {
+        let size = x.cols();
+        let ones = (0..size * size).map(|at| f32::from(at / size == at % size));
+        let identity = Constant::new("identity", Shape::new(size, size), ones.collect());
+        self.g.with_accuracy(Accuracy::Exact, |g| {
+            let identity = g.constant(&identity);
+            g.linear(x, identity, None)
+        })
+    }
+
     pub fn constant(&mut self, rows: usize, cols: usize) -> Tensor {
         let values = self.noise(rows * cols).into_iter().map(to_bf16).collect();
         self.g

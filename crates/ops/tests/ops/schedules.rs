@@ -114,7 +114,7 @@ fn decoding_graph() -> Result<Graph> {
 }
 
 /// An image that is enlarged, convolved and normalised, and one that is filtered and pooled; three matmuls in one
-/// launch; attention with keys that a column shares, and in small windows.
+/// launch; attention with keys that a column shares, with keys in parts, and in small windows.
 fn image_graph() -> Result<Graph> {
     let mut g = Graph::new();
     let constant = |seed, rows, cols| {
@@ -167,6 +167,12 @@ fn image_graph() -> Result<Graph> {
     let steep = AttentionOptions::heads(1).scale(40.0);
     let redone = g.attention(queries, keys, keys, steep)?;
     g.output("redone", redone);
+    // So few queries leave the keys to several cores. Their layer takes the scale.
+    let few = g.slice_rows(x, 0, 40)?;
+    let weights = g.constant(&constant(7, 64, 64));
+    let few = g.linear(few, weights, None)?;
+    let in_parts = g.attention(few, enlarged, enlarged, AttentionOptions::heads(2))?;
+    g.output("in parts", in_parts);
     let packed = g.attention(
         enlarged,
         enlarged,
@@ -297,6 +303,18 @@ fn the_block_has_a_norm_in_shards_under_a_prefetch() {
         "prefetches to all cores",
         "prefetches to the first row",
     ] {
+        assert!(trace.contains(part), "no `{part}` in {trace}");
+    }
+}
+
+#[test]
+fn the_image_has_every_way_to_share_out_an_attention() {
+    let target = Target {
+        grid: SMALL,
+        ..Target::p150(Options::default())
+    };
+    let trace = lensing_ops::trace(&image_graph().unwrap(), target).unwrap();
+    for part in ["multicast", "adding up the parts", "curved"] {
         assert!(trace.contains(part), "no `{part}` in {trace}");
     }
 }

@@ -12,8 +12,18 @@ shared! {
 
     /// Four rows of a query tile's total weights, which follow its result in its slot or lie in its padding.
     pub const MARK_BYTES: u32 = 128;
-    /// The bf16 bits of 2¹²⁰. A total from this size on marks a query tile whose scores left the exponential's range.
-    pub const OVERFLOW_MARK: u32 = (127 + 120) << 7;
+    /// The bf16 bits of 2¹⁰⁰. A total from this size on marks a query tile whose scores left the exponential's range.
+    pub const OVERFLOW_MARK: u32 = (127 + 100) << 7;
+
+    /// How scores become weights.
+    pub enum Exponential {
+        /// Within 0.53%, of scores that it first multiplies by the scale.
+        Scaling = 0,
+        /// The same of scores that already count in its steps, which takes a fifth less time.
+        Curved = 1,
+        /// Within 3% of such scores, by straight lines between the powers of two, which takes two fifths less.
+        Straight = 2,
+    }
 
     /// The extents of an attention, and how they are cut up. Sizes are in tiles.
     pub struct AttentionSplit {
@@ -43,6 +53,8 @@ shared! {
         pub clear_ahead: u32,
         /// Parts of a head's values that are gathered apart, because Dst has no room for all.
         pub value_parts: u32,
+        /// Parts of a window's keys that are gathered apart. If there are several, the result is each one's totals.
+        pub key_parts: u32,
         /// The most queries that are taken together.
         pub block: u32,
         /// Keys whose weighted values are summed in Dst: a whole number of chunks.
@@ -83,6 +95,8 @@ shared! {
         pub key_mask: Tensor,
         /// If present, a tile for each query tile and key tile of a window, for one head or for each in turn.
         pub table: Tensor,
+        /// If present, the totals that the launch before has made of the keys' parts. The first round only adds them up.
+        pub partials: Tensor,
         /// The result.
         pub out: Tensor,
         /// Who computes what.
@@ -103,6 +117,8 @@ shared! {
         pub redo_period: u32,
         /// Room for the spans of query tiles that the second round takes.
         pub redo_list: u32,
+        /// How scores become weights.
+        pub exponential: Exponential,
         /// The bits of the factor that turns a score into steps of the exponential.
         pub scale: u32,
         /// The bits of a factor on the result.
@@ -123,6 +139,8 @@ shared! {
         pub offsets_cb: CircularBuffer,
         /// One slot, for a block's weighted values and total weights in fp32.
         pub totals_cb: CircularBuffer,
+        /// All of `partials` for one query tile in each slot. It takes the room that the second round has for its keys.
+        pub partials_cb: CircularBuffer,
         /// Results of one query tile in each slot, with room for a block.
         pub out_cb: CircularBuffer,
     }

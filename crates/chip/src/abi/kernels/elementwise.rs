@@ -57,6 +57,8 @@ shared! {
         Keep = 24,
         /// GELU's `tanh` approximation, to within 0.0001.
         GeluTanh = 25,
+        /// `x / (1 + 2^(c[0] x))`, to within 0.02%.
+        Swish = 26,
     }
 
     /// One op, with its arguments.

@@ -8,6 +8,7 @@ mod names;
 mod norms;
 mod relative;
 mod residuals;
+mod scales;
 mod windows;
 
 pub use self::activations::activate_before_permuting;
@@ -18,6 +19,7 @@ pub use self::names::name_layers;
 pub use self::norms::fold_norms;
 pub use self::relative::spell_out_relative_biases;
 pub use self::residuals::gather_before_projecting;
+pub use self::scales::fold_scales;
 pub use self::windows::pad_windows;
 use crate::ir::{Node, NodeIndex, Nodes, Op};
 use crate::{Graph, Result, Stages, Tensor};

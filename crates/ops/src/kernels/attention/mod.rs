@@ -5,29 +5,28 @@ mod shares;
 use std::f32::consts::LOG2_E;
 
 use lensing_chip::abi::kernels::{
-    AttentionArgs, AttentionSplit, BF16_TILE_BYTES, DST_SLOTS, FP32_TILE_BYTES, KEY_CHUNK,
-    MARK_BYTES, SCORE_PHASES, STATISTICS, STEPS_PER_DOUBLING,
+    AttentionArgs, AttentionSplit, BF16_TILE_BYTES, DST_SLOTS, Exponential, FP32_TILE_BYTES,
+    KEY_CHUNK, MARK_BYTES, SCORE_PHASES, STATISTICS, STEPS_PER_DOUBLING,
 };
-use lensing_chip::format::TILE_SIDE;
-use lensing_graph::MASKED;
+use lensing_chip::format::{Format, TILE_SIDE};
+use lensing_graph::{MASKED, Shape};
 
 use super::KernelOp;
 use super::scratch::Scratch;
 use crate::Target;
 use crate::error::Result;
-use crate::ir::{ExtentField, Launch, MaskInput, PatchValue, Program, Value};
-use crate::precision::{B_GAIN, Fidelity};
+use crate::ir::{ExtentField, Launch, MaskInput, PatchValue, Program, Storage, Value};
+use crate::precision::{A_GAIN, B_GAIN, Fidelity};
 use crate::tiles::ragged;
 
 /// A longer run of keys would save little more.
 const MAX_RUN: u32 = 3 * KEY_CHUNK;
 /// Query tiles that share one passing of keys that do not fit in L1.
 const MAX_STREAMED_BLOCK: u32 = 12;
-/// How far below the exponential's ceiling a row's largest sampled score is put. The row's other scores may rise by as
-/// much, and 28 doublings are left below it.
-const SAMPLE_DOUBLINGS: f32 = 64.0;
-/// The same for the largest score of all, which only the rounding of its offset moves.
-const MAXIMUM_DOUBLINGS: f32 = 28.0;
+/// The scale of a graph's attention whose products count in steps of the exponential, once they have [`A_GAIN`].
+pub const STEP_SCALE: f32 = 1.0 / (A_GAIN * LOG2_E * STEPS_PER_DOUBLING as f32);
+/// With more parts of the keys, adding up their totals would take longer than they save.
+const MAX_KEY_PARTS: u32 = 16;
 const SCORE_FIDELITY: Fidelity = Fidelity::HiFi2;
 const _: () = assert!(SCORE_FIDELITY as u32 == SCORE_PHASES);
 
@@ -86,6 +85,18 @@ fn offset_limit(scale: f32) -> f32 {
     within_reach.min(MAX_LOGIT / scale)
 }
 
+/// How many doublings below zero a row's largest score is put: the largest sampled one in the first round, which leaves
+/// 28 above the least weight, and the largest of all in the second.
+fn doublings_below_zero(exponential: Exponential) -> [f32; 2] {
+    if exponential == Exponential::Scaling {
+        [64.0, 28.0]
+    } else {
+        // These forms add no headroom of their own. With the offset's margin for rounding, the fraction puts the score
+        // midway between two powers of two, which suits rows of few keys best.
+        [100.25, 64.0]
+    }
+}
+
 fn bf16_bits(value: f32) -> u32 {
     value.to_bits() >> 16
 }
@@ -132,12 +143,13 @@ impl Attention {
     }
 
     /// The split with the largest blocks and longest runs that could be of use.
-    fn largest_split(&self, target: &Target) -> AttentionSplit {
+    fn largest_split(&self, target: &Target, key_parts: u32) -> AttentionSplit {
         let head_tiles = self.head_tiles();
         let value_parts = self.value_parts();
         let query_tiles = (self.q.tile_rows() / self.windows) as u32;
         let key_tiles = (self.k.tile_rows() / self.windows) as u32;
-        let units_per_core = self.work_units().div_ceil(target.cores()) as u32;
+        let keys_in_part = key_tiles.div_ceil(key_parts);
+        let units_per_core = (self.work_units() as u32 * key_parts).div_ceil(target.grid.cores());
         let has_local_table = self.local_table(target).is_some();
         // Summing the weights in the padding makes room for a second lane in heads of 72 or 80.
         let sums_in_padding = self.value_tiles() == DST_SLOTS - 1 && self.padding >= TILE_SIDE / 2;
@@ -146,7 +158,7 @@ impl Attention {
         // Among so few keys a mask often hides a row's whole first tile, as between windows that share a tile.
         let may_hide = self.table.is_some() || self.unmasked_keys < self.keys;
         let samples_all = may_hide && (2..=KEY_CHUNK).contains(&key_tiles);
-        let max_block = if key_tiles > MAX_RUN && self.table.is_none() {
+        let max_block = if keys_in_part > MAX_RUN && self.table.is_none() {
             MAX_STREAMED_BLOCK
         } else {
             STATISTICS
@@ -178,8 +190,9 @@ impl Attention {
                 _ => i32::MIN as u32,
             },
             value_parts,
+            key_parts,
             block: max_block.min(units_per_core).min(query_tiles),
-            run: MAX_RUN.min(key_tiles.next_multiple_of(KEY_CHUNK)),
+            run: MAX_RUN.min(keys_in_part.next_multiple_of(KEY_CHUNK)),
             batch,
             lanes,
             sums_in_padding: sums_in_padding.into(),
@@ -195,10 +208,10 @@ impl Attention {
     }
 
     /// The largest split within the budget, or else the smallest.
-    fn split(&self, program: &Program<Launch>) -> AttentionSplit {
+    fn fitting_split(&self, program: &Program<Launch>, key_parts: u32) -> AttentionSplit {
         // The result is as large as the queries.
         let budget = program.scratch_budget(&[self.q, self.k, self.v, self.q], 0);
-        let mut split = self.largest_split(&program.target);
+        let mut split = self.largest_split(&program.target, key_parts);
         while self.circular_buffers(split, &program.target).1.used > budget {
             if split.block > STATISTICS {
                 split.block = STATISTICS;
@@ -210,9 +223,16 @@ impl Attention {
                 break;
             }
         }
+        split
+    }
+
+    fn split(&self, program: &Program<Launch>) -> AttentionSplit {
+        let mut split = self.fitting_split(program, 1);
         if self.mask_kind == MaskKind::Dense && split.first_core == 0 {
             let keys_are_sharded = program.tensors[self.k.id].team().is_some();
-            split = shares::share_out(split, program.target.grid, keys_are_sharded);
+            let max_parts = MAX_KEY_PARTS.min(split.key_tiles / KEY_CHUNK);
+            let in_parts = (2..=max_parts).map(|parts| self.fitting_split(program, parts));
+            split = shares::share_out(split, in_parts, program.target.grid, keys_are_sharded);
         }
         AttentionSplit {
             masks_stay: self.masks_stay(split).into(),
@@ -232,6 +252,7 @@ impl Attention {
         mask_repeats
             && table_repeats
             && self.mask_kind == MaskKind::Dense
+            && split.key_parts == 1
             && split.key_tiles <= split.run
             && slots.is_multiple_of(chunks)
     }
@@ -244,7 +265,7 @@ impl Attention {
         let value_tiles = split.value_tiles.div_ceil(split.value_parts) as usize;
         let slots = 2 * split.run as usize / CHUNK;
         let mask_tiles = usize::from(self.key_mask.is_some()) + self.table.map_or(0, |_| block);
-        let total_tiles = if split.key_tiles > split.run {
+        let total_tiles = if split.key_tiles.div_ceil(split.key_parts) > split.run {
             block * (value_tiles + 1)
         } else {
             0
@@ -257,20 +278,135 @@ impl Attention {
         // Beside a long stream of keys, the wait for the next queries costs less than their room would.
         let is_crowded = split.key_tiles > MAX_RUN && split.qk_tiles >= DST_SLOTS;
         let query_slots = if is_crowded { 1 } else { 2 };
+        let result_bytes = if split.key_parts > 1 {
+            shares::totals_tiles(split) as usize * TILE_BYTES
+        } else {
+            value_tiles * TILE_BYTES + MARK_BYTES as usize
+        };
         let mut scratch = Scratch::default();
         let args = AttentionArgs {
             split,
             ones: scratch.take(TILE_BYTES),
+            out_cb: scratch.circular_buffer(block, result_bytes),
+            redo_list: scratch.take(max_share * size_of::<[u32; 2]>()),
             queries_cb: scratch.circular_buffer(query_slots, block * qk_tiles * TILE_BYTES),
             keys_cb: scratch.circular_buffer(slots, CHUNK * (qk_tiles + mask_tiles) * TILE_BYTES),
             values_cb: scratch.circular_buffer(slots, CHUNK * (value_tiles + 1) * TILE_BYTES),
             offsets_cb: scratch.circular_buffer(1, block * TILE_BYTES),
             totals_cb: scratch.circular_buffer(1, total_tiles * FP32_TILE_BYTES as usize),
-            out_cb: scratch.circular_buffer(block, value_tiles * TILE_BYTES + MARK_BYTES as usize),
-            redo_list: scratch.take(max_share * size_of::<[u32; 2]>()),
             ..AttentionArgs::default()
         };
         (args, scratch)
+    }
+
+    /// Straight lines err about as much as values at LoFi do. Only where heads are narrow does their speed show.
+    fn exponential(&self, split: AttentionSplit) -> Exponential {
+        if self.scale != STEP_SCALE * A_GAIN {
+            Exponential::Scaling
+        } else if self.value_fidelity == Fidelity::LoFi && split.qk_tiles == 1 {
+            Exponential::Straight
+        } else {
+            Exponential::Curved
+        }
+    }
+
+    /// With `partials` it adds those up, and reads the other operands only for a second round.
+    fn launch(
+        &self,
+        program: &mut Program<Launch>,
+        split: AttentionSplit,
+        partials: Option<Value>,
+        out: Value,
+    ) -> Result<()> {
+        let (mut args, mut scratch) = self.circular_buffers(split, &program.target);
+        if let Some(partials) = partials {
+            let tiles = partials.tile_cols() / (split.heads * split.value_parts) as usize;
+            let mut shared = Scratch::up_to(args.queries_cb.address);
+            args.partials_cb = shared.circular_buffer(2, tiles * partials.tile_bytes());
+            scratch.used = scratch.used.max(shared.used);
+        }
+        let head_cols = split.qk_tiles as usize * TILE_SIDE;
+        scratch.check(program, || {
+            format!("attention with {head_cols} columns to a head and its bias")
+        })?;
+        let has_mask = self.key_mask.is_some() || self.table.is_some();
+        // What the weights lose as A, their total loses too. So only the values' loss is undone.
+        let gain = if self.value_fidelity == Fidelity::LoFi {
+            B_GAIN
+        } else {
+            1.0
+        };
+        // The tile of ones is added to the offsets.
+        let shift = |doublings: f32| (-doublings / (self.scale * LOG2_E) - 1.0).to_bits();
+        let exponential = self.exponential(split);
+        let [sample_shift, maximum_shift] = doublings_below_zero(exponential).map(shift);
+        let args = AttentionArgs {
+            sample_shift,
+            maximum_shift,
+            redo_period: program.target.options.redo_period,
+            ragged_keys: ragged(self.keys),
+            ragged_queries: ragged(self.queries),
+            offset_limit: bf16_bits(offset_limit(self.scale)),
+            masked_offset: if has_mask {
+                bf16_bits(-MASKED / 1024.0)
+            } else {
+                u32::MAX
+            },
+            exponential,
+            scale: (self.scale * LOG2_E * STEPS_PER_DOUBLING as f32).to_bits(),
+            // The kernel adds the sums' two strips, which in the padding are one and the same.
+            gain: (gain * (1 + split.sums_in_padding) as f32).to_bits(),
+            value_phases: self.value_fidelity.phases(),
+            with_macros: program.target.has_load_macro.into(),
+            ..args
+        };
+        let (query_bias, key_places) = self.bias.unzip();
+        let extent = |field| match self.mask_kind {
+            MaskKind::Input(mask) => Some(PatchValue::CausalExtent(mask, field)),
+            _ => None,
+        };
+        let multicast = if split.shares_keys != 0 {
+            ", multicast"
+        } else {
+            ""
+        };
+        let (parts, keys) = match (partials, split.key_parts) {
+            (Some(_), _) => (", adding up the parts".into(), 0),
+            (None, 1) => (String::new(), self.keys),
+            (None, parts) => (format!(" in {parts} parts"), self.keys),
+        };
+        let form = match args.exponential {
+            Exponential::Curved => ", curved",
+            Exponential::Straight => ", straight",
+            _ => "",
+        };
+        let result_cols = self.heads * split.value_tiles as usize * TILE_SIDE;
+        let launch = program
+            .launch(args, scratch)
+            .detail(format!(
+                "{} heads, {} x {} keys{parts}{form}{multicast}",
+                self.heads, self.windows, self.keys
+            ))
+            .read(self.q, |args| &args.q)
+            .read(self.k, |args| &args.k)
+            .read(self.v, |args| &args.v)
+            .read(query_bias, |args| &args.query_bias)
+            .read(key_places, |args| &args.key_places)
+            .read(self.key_mask, |args| &args.key_mask)
+            .read(self.table, |args| &args.table)
+            .read(partials, |args| &args.partials)
+            .write(out, |args| &args.out)
+            .patch(extent(ExtentField::SeenAhead), |args| {
+                &args.split.seen_ahead
+            })
+            .patch(extent(ExtentField::ClearAhead), |args| {
+                &args.split.clear_ahead
+            })
+            .multiplies(self.q.shape.elements() * keys, SCORE_FIDELITY)
+            .multiplies(out.shape.rows * result_cols * keys, self.value_fidelity)
+            .stops_early(self.mask_kind != MaskKind::Dense || partials.is_some());
+        program.push(launch);
+        Ok(())
     }
 }
 
@@ -290,74 +426,13 @@ impl KernelOp for Attention {
 
     fn block(&self, program: &mut Program<Launch>, out: Value) -> Result<()> {
         let split = self.split(program);
-        let (args, scratch) = self.circular_buffers(split, &program.target);
-        let head_cols = split.qk_tiles as usize * TILE_SIDE;
-        scratch.check(program, || {
-            format!("attention with {head_cols} columns to a head and its bias")
-        })?;
-        let has_mask = self.key_mask.is_some() || self.table.is_some();
-        // What the weights lose as A, their total loses too. So only the values' loss is undone.
-        let gain = if self.value_fidelity == Fidelity::LoFi {
-            B_GAIN
-        } else {
-            1.0
-        };
-        // The tile of ones is added to the offsets.
-        let shift = |doublings: f32| (-doublings / (self.scale * LOG2_E) - 1.0).to_bits();
-        let args = AttentionArgs {
-            sample_shift: shift(SAMPLE_DOUBLINGS),
-            maximum_shift: shift(MAXIMUM_DOUBLINGS),
-            redo_period: program.target.options.redo_period,
-            ragged_keys: ragged(self.keys),
-            ragged_queries: ragged(self.queries),
-            offset_limit: bf16_bits(offset_limit(self.scale)),
-            masked_offset: if has_mask {
-                bf16_bits(-MASKED / 1024.0)
-            } else {
-                u32::MAX
-            },
-            scale: (self.scale * LOG2_E * STEPS_PER_DOUBLING as f32).to_bits(),
-            // The kernel adds the sums' two strips, which in the padding are one and the same.
-            gain: (gain * (1 + split.sums_in_padding) as f32).to_bits(),
-            value_phases: self.value_fidelity.phases(),
-            with_macros: program.target.has_load_macro.into(),
-            ..args
-        };
-        let (query_bias, key_places) = self.bias.unzip();
-        let extent = |field| match self.mask_kind {
-            MaskKind::Input(mask) => Some(PatchValue::CausalExtent(mask, field)),
-            _ => None,
-        };
-        let multicast = if split.shares_keys != 0 {
-            ", multicast"
-        } else {
-            ""
-        };
-        let macs = self.q.shape.elements() * self.keys;
-        let launch = program
-            .launch(args, scratch)
-            .detail(format!(
-                "{} heads, {} x {} keys{multicast}",
-                self.heads, self.windows, self.keys
-            ))
-            .read(self.q, |args| &args.q)
-            .read(self.k, |args| &args.k)
-            .read(self.v, |args| &args.v)
-            .read(query_bias, |args| &args.query_bias)
-            .read(key_places, |args| &args.key_places)
-            .read(self.key_mask, |args| &args.key_mask)
-            .read(self.table, |args| &args.table)
-            .write(out, |args| &args.out)
-            .patch(extent(ExtentField::SeenAhead), |args| {
-                &args.split.seen_ahead
-            })
-            .patch(extent(ExtentField::ClearAhead), |args| {
-                &args.split.clear_ahead
-            })
-            .multiplies(macs, SCORE_FIDELITY)
-            .multiplies(out.shape.elements() * self.keys, self.value_fidelity)
-            .stops_early(self.mask_kind != MaskKind::Dense);
-        program.push(launch);
-        Ok(())
+        if split.key_parts == 1 {
+            return self.launch(program, split, None, out);
+        }
+        let tiles = split.heads * split.value_parts * split.key_parts * shares::totals_tiles(split);
+        let shape = Shape::new(out.shape.rows, tiles as usize * TILE_SIDE);
+        let partials = program.tiled(shape, Format::Bf16, Storage::Intermediate);
+        self.launch(program, split, None, partials)?;
+        self.launch(program, self.fitting_split(program, 1), Some(partials), out)
     }
 }

@@ -32,6 +32,10 @@ const READ_LATENCY: usize = 500;
 const MULTICAST_LATENCY: usize = 300;
 /// For the first row to work out and ask for a step's part of B.
 const STEP_CYCLES: usize = 500;
+/// For the replies to get past the traffic of a full grid.
+const CROWDING_CYCLES: usize = 1300;
+/// The most that a team's one reader of A gets, since it also passes that on.
+const READER_BYTES_PER_CYCLE: usize = 32;
 /// How much of the weights' time on the NoC is lost to a team whose A crosses their path.
 const CROSSING_PERCENT: usize = 25;
 
@@ -92,7 +96,7 @@ impl Problem {
         } else if split.a_is_near {
             LINK_BYTES_PER_CYCLE * readers
         } else {
-            self.shared_rate(readers) * readers
+            self.shared_rate(readers).min(READER_BYTES_PER_CYCLE) * readers
         };
         let moving = bytes * readers / total_rate.min(LINK_BYTES_PER_CYCLE * readers);
         let reading = (tiles * tile_requests * REQUEST_CYCLES).max(moving) + READ_LATENCY;
@@ -173,7 +177,9 @@ impl Problem {
 
         // Reading B and multicasting it overlap, but share the column's links.
         let (read, multicast) = self.b_cycles(split, next_k.max(k));
-        let feeding_b = steps * (read + STEP_CYCLES).max(2 * multicast - MULTICAST_LATENCY);
+        let crowding = if split.fills_grid { CROWDING_CYCLES } else { 0 };
+        let feeding_b =
+            steps * (read + STEP_CYCLES + crowding).max(2 * multicast - MULTICAST_LATENCY);
         let feeding_a =
             rows.length.div_ceil(self.burst(split)) * self.burst_cycles(split, next_k.max(k));
         computing.max(feeding_b).max(feeding_a).max(writing)
@@ -197,8 +203,8 @@ impl Problem {
         let further_bursts = split.rows.length.div_ceil(self.burst(split)) - 1;
         let a =
             burst + further_bursts * burst.saturating_sub(self.burst(split) * matrix.max(vector));
-        let (read, multicast) = self.b_cycles(split, k);
-        let b = read + multicast;
+        // The first weights are read during the launch before.
+        let (_, b) = self.b_cycles(split, k);
         // What must be pulled from afar waits for the first weights, which it would starve.
         let pulls_far = split.a_is_near && split.team > 1 && k > self.k / split.team;
         if pulls_far { a + b } else { a.max(b) }

@@ -42,6 +42,9 @@ impl Fuser<'_> {
             _ if function == Unary::gelu_tanh() && accuracy != Accuracy::Fp32 => {
                 vec![unary(Operation::GeluTanh, [0.0; 2])]
             }
+            Unary::Gated { linear, cubic: 0.0 } if accuracy != Accuracy::Fp32 => {
+                vec![unary(Operation::Swish, [-LOG2_E * linear, 0.0])]
+            }
             Unary::Gated { linear, cubic } => {
                 vec![unary(Operation::Gated, [-LOG2_E * linear, -LOG2_E * cubic])]
             }
