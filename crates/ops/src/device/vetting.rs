@@ -4,13 +4,14 @@
 //! macros runs here as its plain twin, which must agree with the CPU, and then with them, which must change no bit.
 
 use lensing_graph::{
-    AttentionOptions, Backend, Capture, Cpu, Graph, Input, Matrix, Result, Shape, Stages, Tensor,
+    Accuracy, AttentionOptions, Backend, Capture, Constant, Cpu, Graph, Input, Matrix, Result,
+    Shape, Stages, Tensor,
 };
 use lensing_runtime::{Device, probes};
 
 use super::Tensix;
-use crate::Options;
 use crate::error::Error;
+use crate::{Options, Precision};
 
 /// Five tiles of keys make full and partial batches.
 const OPERAND: Shape = Shape {
@@ -28,16 +29,32 @@ const KERNELS: [(&str, Kernel); 2] = [
         let bias = g.slice_rows(x, 32, 1)?;
         g.layer_norm(x, weight, bias, 1e-5)
     }),
-    // Heads of one and of two tiles take different loops.
+    // Heads of one and of two tiles take different loops, and with a layer before them different exponentials.
     ("attention", |g, x| {
-        let values = g.attention(x, x, x, AttentionOptions::heads(4))?;
-        g.attention(x, x, values, AttentionOptions::heads(2))
+        let mut values = x;
+        for heads in [4, 2].map(AttentionOptions::heads) {
+            values = g.with_accuracy(Accuracy::Exact, |g| g.attention(x, x, values, heads))?;
+            let queries = g.with_accuracy(Accuracy::Exact, |g| through_a_layer(g, x))?;
+            values = g.attention(queries, x, values, heads)?;
+        }
+        Ok(values)
     }),
 ];
 
+fn through_a_layer(g: &mut Graph, x: Tensor) -> Result<Tensor> {
+    let shape = Shape::new(x.cols(), x.cols());
+    let ones = (0..shape.elements()).map(|at| f32::from(at / shape.cols == at % shape.cols));
+    let identity = g.constant(&Constant::new("identity", shape, ones.collect()));
+    g.linear(x, identity, None)
+}
+
 /// Settles whether `device` uses load macros, and says in a few words each how they go wrong.
 pub fn vet(device: &Device) -> Result<Vec<String>> {
-    let backend = Tensix::new(device.clone(), Options::default());
+    let options = Options {
+        precision: Precision::Fast,
+        ..Options::default()
+    };
+    let backend = Tensix::new(device.clone(), options);
     let has_macros = device.capabilities().load_macro;
     let mut differing = Vec::new();
     for (kernel, build) in KERNELS {
