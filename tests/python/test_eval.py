@@ -51,13 +51,13 @@ def test_its_ap_is_that_of_pycocotools_on_the_output_of_label(labelled: Path, tm
 
 
 @pytest.mark.slow
-def test_mask_ap_on_the_emulator_is_within_two_points_of_the_cpu(tmp_path: Path) -> None:
+def test_mask_ap_on_the_emulator_is_within_half_a_point_of_the_cpu(tmp_path: Path) -> None:
     command = ["eval", write_json(tmp_path / "truth.json", drawn_truth(range(16))), "--images", SCENES, "--model=mini"]
     cpu = report(*command, "--device=cpu")["mask"]["ap"]
     for precision in ["exact", "fast"]:
         scores = report(*command, "--device=emulator", "--precision", precision)
         print(f"{precision}: box AP {scores['box']['ap']:.2f}, mask AP {scores['mask']['ap']:.2f}; CPU {cpu:.2f}")
-        assert scores["mask"]["ap"] == pytest.approx(cpu, abs=2)
+        assert scores["mask"]["ap"] == pytest.approx(cpu, abs=0.5)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ use crate::tiles::{pack, padded, storage_index, tiles};
 
 /// Stands for this code in the keys of the disk cache. It is the hash of what the code makes of
 /// fixed weights, which a test works out, so it changes when the bytes do and at no other time.
-pub const PACKER: u128 = 0xae1e93398f5911009cd28fdd50ef50a0;
+pub const PACKER: u128 = 0x0c3bda99310b9e37c4af4aaa86697cda;
 
 /// The tiles of one column in a page of weights. Large pages cost the reader less, and get their
 /// share of a busy link.

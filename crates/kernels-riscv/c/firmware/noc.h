@@ -110,6 +110,7 @@ static inline void noc_wait_counter(uint32_t counter, uint32_t issued) {
 }
 
 static inline uint32_t noc_reads_under_way(void) { return noc_issued.reads - NIU(NIU_READ_REPLIES); }
+static inline uint32_t noc_writes_under_way(void) { return noc_issued.writes - NIU(NIU_WRITE_ACKS); }
 
 // These return once every read, or every write and multicast, of this RISC-V core has landed.
 static inline void noc_wait_reads(void) { noc_wait_counter(NIU_READ_REPLIES, noc_issued.reads); }

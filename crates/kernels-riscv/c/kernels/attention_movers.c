@@ -202,7 +202,7 @@ INLINE uint32_t mark_offset(const attention_split_t *split, uint32_t width) {
 INLINE bool is_marked(uint32_t rows) {
     enum { SIZE_SHIFT = 17 }; // drops the odd column and the sign
     uint32_t largest = 0;
-#pragma GCC unroll 32
+#pragma GCC unroll 8 // any further, and the words would pass through the stack
     for (uint32_t word = 0; word < MARK_BYTES / 4; word++) {
         const uint32_t size = ((const uint32_t *)rows)[word] << SIZE_SHIFT;
         largest = size > largest ? size : largest;

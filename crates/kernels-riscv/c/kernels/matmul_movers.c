@@ -298,10 +298,15 @@ bool matmul_prefetch(const matmul_args_t *args, bool may_multicast, const barrie
     const matmul_split_t *split = &args->split;
     if (opening.asked && !opening.has_first_slot) {
         opening.has_first_slot = !noc_reads_under_way();
-        if (opening.has_first_slot && may_multicast) {
-            noc_multicast(split->grid_rows + 1, args->b_cb.address, args->b_cb.address, opening.unsent_bytes[0]);
-            opening.unsent_bytes[0] = 0;
-        }
+        return true;
+    }
+    if (may_multicast && opening.has_first_slot && opening.unsent_bytes[0]) {
+        // The next command waits behind a multicast, so the slot goes a packet at a time, from its end.
+        if (noc_writes_under_way()) return true;
+        const uint32_t bytes = packet_bytes(opening.unsent_bytes[0]);
+        opening.unsent_bytes[0] -= bytes;
+        const uint32_t piece = args->b_cb.address + opening.unsent_bytes[0];
+        noc_multicast(split->grid_rows + 1, piece, piece, bytes);
         return true;
     }
     const bool has_more = opening.has_begun ? opening.step.blocks_left : self.col < split->grid_cols;

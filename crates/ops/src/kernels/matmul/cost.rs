@@ -33,7 +33,7 @@ const MULTICAST_LATENCY: usize = 300;
 /// For the first row to work out and ask for a step's part of B.
 const STEP_CYCLES: usize = 500;
 /// For the replies to get past the traffic of a full grid.
-const CROWDING_CYCLES: usize = 1300;
+const CROWDING_CYCLES: usize = 800;
 /// The most that a team's one reader of A gets, since it also passes that on.
 const READER_BYTES_PER_CYCLE: usize = 32;
 /// How much of the weights' time on the NoC is lost to a team whose A crosses their path.
