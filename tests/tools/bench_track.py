@@ -14,13 +14,14 @@ from pathlib import Path
 
 STREET = sorted((Path(__file__).resolve().parents[1] / "data/track/street").glob("*.png"))
 SHORT, LONG = 100, 1000
+FIRST = 10  # all three cars are in view there, so that both runs follow as many objects throughout
 MAX_GROWTH = 1.1  # of the peak memory
 
 
 def measure(lensing: str, frames: int) -> tuple[float, float]:
     """The seconds of processor time, and the peak memory in MiB."""
     with tempfile.TemporaryDirectory() as folder:
-        for number, frame in enumerate(islice(cycle(STREET + STREET[-2:0:-1]), frames)):
+        for number, frame in enumerate(islice(cycle(STREET + STREET[-2:0:-1]), FIRST, FIRST + frames)):
             Path(folder, f"{number}.png").symlink_to(frame)
         command = [lensing, "track", folder, "--model=mini", "--device=cpu", "--prompt=car"]
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
