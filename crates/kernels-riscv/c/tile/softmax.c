@@ -178,12 +178,12 @@ INLINE void note_sign(lreg_t score) { v_mad(SIGNS, score, INFINITE, SIGNS); }
 
 // Instructions for each vector, with macros and without.
 enum { SCALING_STEPS = 5, CURVED_STEPS = 4, STRAIGHT_STEPS = 3 };
-INLINE uint32_t steps_without_macros(void) {
-    return form == EXPONENTIAL_SCALING ? 9 : form == EXPONENTIAL_CURVED ? 8 : 6;
-}
+enum { PLAIN_SCALING_STEPS = 9, PLAIN_CURVED_STEPS = 8, PLAIN_STRAIGHT_STEPS = 6 };
 
 static void record_without_macros(void) {
-    record_replay(REPLAY_START, steps_without_macros());
+    record_replay(REPLAY_START, form == EXPONENTIAL_SCALING  ? PLAIN_SCALING_STEPS
+                                : form == EXPONENTIAL_CURVED ? PLAIN_CURVED_STEPS
+                                                             : PLAIN_STRAIGHT_STEPS);
     v_load(L0, 0);
     v_and(SIGNS, L0);
     if (form == EXPONENTIAL_SCALING) v_negative_mad(L0, SCALE, L0, TOP);
@@ -253,8 +253,12 @@ void scores_to_weights(uint32_t lane, uint32_t slot, uint32_t tiles) {
     const uint32_t keep_signs = TT_SFPAND(0, SIGNS, LANE_SIGNS + lane, 0);
     v_seek(slot * SLOT_ROWS);
     if (!with_macros) {
-        const uint32_t steps = steps_without_macros();
-        for (uint32_t left = tiles * TILE_VECTORS; left; left--) replay(REPLAY_START, steps);
+        // ttsim's queue overflows on a long run of instructions that are not constant.
+        for (uint32_t left = tiles * TILE_VECTORS; left; left--) {
+            if (form == EXPONENTIAL_SCALING) replay(REPLAY_START, PLAIN_SCALING_STEPS);
+            if (form == EXPONENTIAL_CURVED) replay(REPLAY_START, PLAIN_CURVED_STEPS);
+            if (form == EXPONENTIAL_STRAIGHT) replay(REPLAY_START, PLAIN_STRAIGHT_STEPS);
+        }
         tensix(keep_signs);
         clear_signs(SIGNS);
     } else if (form == EXPONENTIAL_CURVED) {

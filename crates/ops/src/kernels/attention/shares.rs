@@ -97,7 +97,7 @@ fn cycles(split: AttentionSplit, grid: CoreGrid) -> u64 {
     let mut total = reading.max(computing);
     if !is_multicast {
         // Reads that share the links with everyone else's hold the arithmetic up now and then.
-        total += reading.min(computing) / 4;
+        total += reading.min(computing) / 8;
     }
     if split.key_parts > 1 {
         let tiles = results.div_ceil(grid.cores()) * split.key_parts * totals_tiles(split);
