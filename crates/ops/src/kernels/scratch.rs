@@ -75,7 +75,7 @@ impl Program<Launch> {
     pub fn scratch_budget(&self, values: &[Value], result_bytes: usize) -> usize {
         const MIN_BUDGET: usize = 384 * 1024;
         // A tensor that outlives several kernels must lie beyond the scratch memory of each.
-        const MAX_BUDGET: usize = 720 * 1024;
+        const MAX_BUDGET: usize = 736 * 1024;
         const OTHER_TENSORS: usize = 112 * 1024;
         if self.streams_weights {
             return MIN_BUDGET;

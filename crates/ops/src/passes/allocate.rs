@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use lensing_chip::abi::l1::{ARENA_END, ARENA_START};
 
+use super::arena::{self, Arena, Claim, overlap};
 use super::prefetch::{self, Prefetch};
 use super::schedule::Schedule;
 use crate::ir::{Launch, Program, Storage, TensorId};
@@ -70,10 +71,6 @@ impl fmt::Display for Region {
             ),
         }
     }
-}
-
-pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
-    a.start.max(b.start) < a.end.min(b.end)
 }
 
 /// A DRAM buffer that the program needs. The workspace is the one for intermediate tensors.
@@ -140,9 +137,12 @@ pub fn allocate(schedule: &Schedule) -> Allocation {
 }
 
 /// A tensor, and the launches during which it holds its place.
+#[derive(Clone)]
 struct Lifetime {
     id: TensorId,
     launches: Range<usize>,
+    /// How often it is read or written.
+    uses: usize,
 }
 
 /// Those of the tensors that may lie in L1. The largest come first, since the others can fill their gaps.
@@ -151,14 +151,13 @@ fn lifetimes(program: &Program<Launch>) -> Vec<Lifetime> {
     for (index, launch) in program.items.iter().enumerate() {
         let used = launch.accesses.iter().map(|access| access.value.id);
         for id in used.filter(|&id| program.tensors[id].may_lie_in_l1()) {
-            lifetimes
-                .entry(id)
-                .or_insert(Lifetime {
-                    id,
-                    launches: index..index,
-                })
-                .launches
-                .end = index + 1;
+            let lifetime = lifetimes.entry(id).or_insert(Lifetime {
+                id,
+                launches: index..index,
+                uses: 0,
+            });
+            lifetime.launches.end = index + 1;
+            lifetime.uses += 1;
         }
     }
     let mut lifetimes: Vec<_> = lifetimes.into_values().collect();
@@ -259,38 +258,53 @@ impl Allocation {
         let scratch_end = ARENA_START as usize + max_scratch;
         self.guard(program, "its scratch memory", GuardPlace::L1(scratch_end));
 
-        let mut arena = Arena::default();
-        let mut spilled = Vec::new();
-        for Lifetime { id, launches } in lifetimes(program) {
+        let claim = |Lifetime { id, launches, uses }| {
             // A guard must stay untouched to the end of the run.
             let held = if options.guarded {
                 whole_run.clone()
             } else {
-                launches.clone()
+                launches
             };
             let reserved = match &schedule.stream {
                 Some(stream) => max_scratch + stream.min_bytes(),
                 None => scratch_during(held.clone()),
             };
-            let room = if options.spilled {
-                0
-            } else {
-                ARENA_BYTES - reserved - margin
-            };
-            let tensor = &program.tensors[id];
-            let bytes = tensor.bytes_per_core(&program.target);
-            let Some(from_end) = arena.take(bytes + margin, held.clone(), room) else {
-                spilled.push(Lifetime { id, launches: held });
+            let bytes = program.tensors[id].bytes_per_core(&program.target);
+            Claim {
+                bytes: bytes + margin,
+                launches: held,
+                limit: if options.spilled {
+                    0
+                } else {
+                    ARENA_BYTES - reserved - margin
+                },
+                worth: bytes * uses,
+            }
+        };
+        let lifetimes = lifetimes(program);
+        let claims: Vec<_> = lifetimes.iter().cloned().map(claim).collect();
+        let mut high_water = 0;
+        let mut spilled = Vec::new();
+        let offsets = arena::fit(&claims);
+        for ((lifetime, claim), offset) in lifetimes.into_iter().zip(claims).zip(offsets) {
+            let Some(from_end) = offset else {
+                spilled.push(Lifetime {
+                    launches: claim.launches,
+                    ..lifetime
+                });
                 continue;
             };
+            high_water = high_water.max(from_end + claim.bytes);
+            let bytes = claim.bytes - margin;
             let end = ARENA_END as usize - from_end - margin;
-            self.regions[id.0] = Some(Region::in_l1(end - bytes, bytes));
-            self.guard(program, &tensor.label, GuardPlace::L1(end));
-            for used in &mut self.l1_in_use[launches] {
+            self.regions[lifetime.id.0] = Some(Region::in_l1(end - bytes, bytes));
+            let label = &program.tensors[lifetime.id].label;
+            self.guard(program, label, GuardPlace::L1(end));
+            for used in &mut self.l1_in_use[lifetime.launches] {
                 *used += bytes;
             }
         }
-        let free = scratch_end + margin..ARENA_END as usize - arena.high_water();
+        let free = scratch_end + margin..ARENA_END as usize - high_water;
         self.stream = schedule.stream.is_some().then_some(Region {
             memory: Memory::L1,
             bytes: free,
@@ -306,7 +320,7 @@ impl Allocation {
         };
         let workspace = BufferId(self.buffers.len());
         let mut arena = Arena::default();
-        for Lifetime { id, launches } in spilled {
+        for Lifetime { id, launches, .. } in spilled {
             let tensor = &program.tensors[id];
             let bytes = tensor.bytes_per_bank(banks);
             let start = arena
@@ -355,60 +369,10 @@ impl fmt::Display for Allocation {
     }
 }
 
-/// Offsets handed out for spans of launches.
-#[derive(Default)]
-struct Arena {
-    /// Bytes with the launches that hold them, in order of offset.
-    taken: Vec<(Range<usize>, Range<usize>)>,
-}
-
-impl Arena {
-    /// Takes the lowest gap that is free during all of `launches`, if it ends by `limit`.
-    fn take(&mut self, bytes: usize, launches: Range<usize>, limit: usize) -> Option<usize> {
-        let mut start = 0;
-        for (rival, held) in &self.taken {
-            if overlap(held, &launches) && rival.start < start + bytes {
-                start = start.max(rival.end);
-            }
-        }
-        if start + bytes > limit {
-            return None;
-        }
-        let position = self.taken.partition_point(|(other, _)| other.start < start);
-        self.taken
-            .insert(position, (start..start + bytes, launches));
-        Some(start)
-    }
-
-    fn high_water(&self) -> usize {
-        self.taken
-            .iter()
-            .map(|(bytes, _)| bytes.end)
-            .max()
-            .unwrap_or(0)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::passes::testing::{graph, linear, norm, scheduled};
-
-    #[test]
-    fn a_place_is_reused_only_after_its_last_launch() {
-        let mut arena = Arena::default();
-        assert_eq!(arena.take(60, 0..2, 100), Some(0));
-        assert_eq!(arena.take(10, 0..9, 100), Some(60));
-        assert_eq!(arena.take(40, 1..3, 100), None);
-        assert_eq!(arena.take(40, 2..4, 100), Some(0));
-        assert_eq!(
-            arena.take(30, 2..4, 100),
-            Some(70),
-            "the gap below is too small"
-        );
-        assert_eq!(arena.take(20, 3..4, 100), Some(40));
-        assert_eq!(arena.high_water(), 100);
-    }
 
     /// The regions of the results of four norms in a row.
     fn results_of_norms(rows: usize) -> Vec<Region> {

@@ -1,6 +1,7 @@
 //! The compiler's passes. None touches a device.
 
 pub mod allocate;
+mod arena;
 pub mod block;
 pub mod encode;
 pub mod fuse;

@@ -13,7 +13,8 @@ use std::ops::Range;
 
 use lensing_chip::abi::l1::ARENA_START;
 
-use super::allocate::{Allocation, Memory, Region, overlap};
+use super::allocate::{Allocation, Memory, Region};
+use super::arena::overlap;
 use super::prefetch::{Prefetch, frees_scratch_by_core, leaves_columns_to_heads};
 use super::schedule::{Schedule, Wait};
 use crate::ir::{Access, Mode, TensorId};
