@@ -20,19 +20,31 @@ static void gather_a(const matmul_args_t *args, uint32_t indices, span_t k_block
     }
 }
 
-// A slot holds one row's K-block. A burst of rows goes together, so that they share the latency.
+// A slot holds one row's K-block. This starts reading tiles of `a` into the next slots, after `skipped` tiles of each.
+static void read_a(const tensor_t *a, const ring_t *ring, block_t tiles, uint32_t skipped) {
+    const uint32_t page_bytes = a->page_bytes;
+    for (uint32_t done = 0, count; done < tiles.rows.count; done += count) {
+        const uint32_t at = ring_wrap(ring, ring->write_at + done);
+        count = min(tiles.rows.count - done, ring->layout.slots - at);
+        const block_layout_t to = {count, tiles.cols.count, ring_slot(ring, at) + skipped * page_bytes,
+                                   ring->layout.slot_bytes, page_bytes};
+        read_block(a, tiles.rows.first + done, tiles.cols.first, &to);
+    }
+}
+
+// A burst of rows goes together, so that they share the latency.
 static void send_a(const matmul_args_t *args, multicast_t *multicast, const step_t *step, span_t burst) {
     const tensor_t *a = &args->a;
     const uint32_t taps = args->indices.cols;
     const uint32_t bytes = step->k_block.count * a->page_bytes;
-    for (uint32_t i = 0; i < burst.count; i++) {
-        const uint32_t slot = ring_reserve_ahead(&multicast->ring, i);
-        const uint32_t row = burst.first + i;
-        if (taps) {
-            gather_a(args, args->index_scratch + row * taps * INDEX_PAGE_BYTES, step->k_block, slot);
-        } else {
-            read_pages(a, page_of(a, step->rows.first + row, step->k_block.first), 1, step->k_block.count, slot);
+    if (taps) {
+        for (uint32_t i = 0; i < burst.count; i++) {
+            const uint32_t indices = args->index_scratch + (burst.first + i) * taps * INDEX_PAGE_BYTES;
+            gather_a(args, indices, step->k_block, ring_reserve_ahead(&multicast->ring, i));
         }
+    } else {
+        ring_reserve_ahead(&multicast->ring, burst.count - 1);
+        read_a(a, &multicast->ring, (block_t){{step->rows.first + burst.first, burst.count}, step->k_block}, 0);
     }
     for (uint32_t i = 0; args->ragged_k && step->is_last_k_block && i < burst.count; i++) {
         const uint32_t end = ring_reserve_ahead(&multicast->ring, i) + bytes;
@@ -80,7 +92,6 @@ INLINE pulled_t pulled_after(const matmul_split_t *split, pulled_t at, uint32_t 
 // Starts the reads for some rows of the step's K-block.
 static void pull_rows(const matmul_args_t *args, const matmul_split_t *split, puller_t *puller, const step_t *step,
                       span_t rows) {
-    const tensor_t a = args->a;
     ring_reserve_ahead(&puller->ring, rows.count - 1);
     const pulled_t start = {0, rotated(split, puller->own, step->k_block.first)};
     uint32_t run;
@@ -88,16 +99,7 @@ static void pull_rows(const matmul_args_t *args, const matmul_split_t *split, pu
         const bool is_before_own = at.k < puller->own;
         run = min(step->k_block.count - at.done, (is_before_own ? puller->own : split->k) - at.k);
         if (is_before_own != IS_B) continue;
-        const uint32_t first = page_of(&a, step->rows.first + rows.first, at.k);
-        // A shard's rows follow each other, so one search serves them all.
-        location_t from = locate(&a, first);
-        run = min(run, from.run);
-        for (uint32_t row = 0; row < rows.count; row++) {
-            if (!a.team) from = locate_interleaved(&a, first + row * a.cols);
-            const uint32_t slot = ring_slot(&puller->ring, puller->ring.write_at + row);
-            noc_read(from.node, from.address, slot + at.done * a.page_bytes, run * a.page_bytes);
-            from.address += from.row_bytes;
-        }
+        read_a(&args->a, &puller->ring, (block_t){{step->rows.first + rows.first, rows.count}, {at.k, run}}, at.done);
     }
 }
 
@@ -119,15 +121,40 @@ INLINE void pull_a(const matmul_args_t *args, const matmul_split_t *split) {
     }
 }
 
-static void read_halos(const matmul_args_t *args, const matmul_split_t *split) {
+INLINE bool needs_writing(const matmul_args_t *args, const matmul_split_t *split, const step_t *step) {
+    return step->is_last_k_block && !is_in_place(split, &args->matmuls[step->matmul].out);
+}
+
+INLINE void write_row(const matmul_args_t *args, const step_t *step, uint32_t row, uint32_t slot) {
+    const tensor_t *out = &args->matmuls[step->matmul].out;
+    const uint32_t page = page_of(out, step->rows.first + row, step->cols.first + step->subblock.first);
+    write_pages(out, page, 1, step->subblock.count, slot);
+}
+
+// NC also writes a convolution's results, since DRAM takes them twice as fast from its NoC. They all come in a block's
+// last K-block, so it sends them whenever it has no room to read into.
+static void read_halos_and_write(const matmul_args_t *args, const matmul_split_t *split) {
     const tensor_t image = args->a;
     const uint32_t taps = args->halo.kernel * args->halo.kernel;
-    ring_t ring = ring_open(&args->a_cb, A_CB);
-    for (step_t step = first_step(split); step.blocks_left; next_k_block(split, &step)) {
-        const block_t tiles = {step.rows, {step.k_block.first / taps, step.k_block.count / taps}};
-        read_halo(&args->halo, &image, tiles, ring_reserve(&ring));
-        noc_wait_reads();
-        ring_publish(&ring);
+    ring_t halos = ring_open(&args->a_cb, A_CB);
+    ring_t out = ring_open(&args->out_cb, OUT_CB);
+    step_t read = first_step(split), written = read;
+    uint32_t row = 0;
+    while (read.blocks_left || written.blocks_left) {
+        if (read.blocks_left && (!written.blocks_left || ring_is_free_ahead(&halos, 0))) {
+            const block_t tiles = {read.rows, {read.k_block.first / taps, read.k_block.count / taps}};
+            read_halo(&args->halo, &image, tiles, ring_reserve(&halos));
+            noc_wait_reads();
+            ring_publish(&halos);
+            next_k_block(split, &read);
+        } else if (!needs_writing(args, split, &written) || row == written.rows.count) {
+            next_step(split, &written);
+            row = 0;
+        } else if (has_reached(out.published, out.read + 1)) {
+            write_row(args, &written, row++, ring_wait(&out));
+            noc_wait_writes();
+            ring_release(&out);
+        }
     }
 }
 
@@ -150,7 +177,7 @@ INLINE void share_a(const matmul_args_t *args, const matmul_split_t *split) {
 
 void matmul_read_a(const matmul_args_t *args, const matmul_split_t *split) {
     if (args->halo.kernel) {
-        read_halos(args, split);
+        read_halos_and_write(args, split);
         return;
     }
     if (args->pulls_a) {
@@ -249,11 +276,7 @@ static void fetch_operand(const matmul_args_t *args, const matmul_split_t *split
 }
 
 static void write_results(const matmul_args_t *args, ring_t *out, const step_t *step) {
-    const tensor_t *tensor = &args->matmuls[step->matmul].out;
-    for (uint32_t row = 0; row < step->rows.count; row++) {
-        const uint32_t page = page_of(tensor, step->rows.first + row, step->cols.first + step->subblock.first);
-        write_pages(tensor, page, 1, step->subblock.count, ring_wait_ahead(out, row));
-    }
+    for (uint32_t row = 0; row < step->rows.count; row++) write_row(args, step, row, ring_wait_ahead(out, row));
     noc_wait_writes();
     ring_release_many(out, step->rows.count);
 }
@@ -346,8 +369,9 @@ void matmul_send_b(const matmul_args_t *args, const matmul_split_t *split) {
     }
 }
 
-// B writes the results of the current step as they come. Before that it has offered the slot of `b` that the step
-// before used, and has fetched the next K-block of `a` and the next step's operand. Each job has its own `step_t`.
+// B writes the results of the current step as they come, unless NC does. Before that it has offered the slot of `b`
+// that the step before used, and has fetched the next K-block of `a` and the next step's operand. Each job has its own
+// `step_t`.
 void matmul_fetch_and_write(const matmul_args_t *args, const matmul_split_t *split) {
     multicast_t b = open_b(args, split);
     ring_t operand = ring_open(&args->operand_cb, OPERAND_CB);
@@ -360,11 +384,12 @@ void matmul_fetch_and_write(const matmul_args_t *args, const matmul_split_t *spl
     uint32_t held[OPERAND_SLOTS] = {0};
     if (!present(&args->operand) || operand_is_in_place(args, split)) fetched.blocks_left = 0;
 
+    // Without the operand not even the first row of `a` would be of use.
+    fetch_operand(args, split, &operand, held, &fetched);
     // Replies from DRAM cross the same rows as B's pulls, and would starve.
     if (pulled.k_block.count > split->k - puller.own) wait_until(b.ring.published, 1);
     if (args->pulls_a) pull_k_block(args, split, &puller, &pulled);
     if (pulls_whole_rows(args, split)) noc_increment(b.sender, sync_address(FIRST_PULLS));
-    fetch_operand(args, split, &operand, held, &fetched);
     wait_until(b.ring.published, 1);
 
     for (uint32_t done = 0; current.blocks_left; done++) {
@@ -377,9 +402,7 @@ void matmul_fetch_and_write(const matmul_args_t *args, const matmul_split_t *spl
             if (pulled.blocks_left) pull_k_block(args, split, &puller, &pulled);
         }
         fetch_operand(args, split, &operand, held, &fetched);
-        if (current.is_last_k_block && !is_in_place(split, &args->matmuls[current.matmul].out)) {
-            write_results(args, &out, &current);
-        }
+        if (needs_writing(args, split, &current) && !args->halo.kernel) write_results(args, &out, &current);
         next_step(split, &current);
     }
 }

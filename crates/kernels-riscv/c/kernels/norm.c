@@ -74,7 +74,7 @@ INLINE void move_band(uint32_t initiator, const tensor_t *tensor, const bands_t 
         if (is_in_team) {
             const uint32_t held = bands->first_cols[member + 1] - col;
             at = (location_t){core_nodes[bands->first_member + member++],
-                              tensor->address + (row - bands->first_row) * held * tensor->page_bytes, held, 0};
+                              tensor->address + (row - bands->first_row) * held * tensor->page_bytes, held};
         } else {
             at = locate(tensor, page_of(tensor, row, col));
         }

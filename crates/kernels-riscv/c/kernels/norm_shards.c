@@ -136,25 +136,50 @@ static void fold_sums(void) {
     }
 }
 
+#define EACH_PAIR_OF_GROUPS(row) _Pragma("GCC unroll 4") for (uint32_t row = 0; row < STRIP_ROWS; row += 2 * GROUP_ROWS)
+
+// On T2: a row's sum fills all eight of its lanes, and one would do. So two vectors take those of a whole tile. The nth
+// pair of groups keeps the lane that n rotations bring to the front.
+INLINE void load_all_sums(void) {
+    enum { LAST_LANE = 2 * (ROW_LANES - 1) };
+    v_copy(L7, TWICE_THE_LANE);
+    v_bits(L6, LAST_LANE);
+    v_and(L7, L6);
+    v_rotate(L7, L7);
+    v_add_integer(L7, -LAST_LANE - 2);
+    EACH_PAIR_OF_GROUPS(row) {
+        if (row) {
+            v_add_integer(L7, 2);
+            v_if_negative(L7);
+        }
+        BOTH(i) v_load(SUMS + i, row + i * GROUP_ROWS + EVEN);
+        BOTH(i) v_load(SQUARES + i, row + i * GROUP_ROWS + ODD);
+    }
+    v_end_if();
+}
+
 // On T2: from the team's sums, puts each row's scale in column 0 of the first slot, and its shift in that of the
 // second.
 static void find_factors(void) {
-    for (uint32_t row = 0; row < STRIP_ROWS; row += 2 * GROUP_ROWS) {
-        v_seek(dst_half + row);
-        BOTH(i) v_load(SUMS + i, i * GROUP_ROWS + EVEN);
-        BOTH(i) v_load(SQUARES + i, i * GROUP_ROWS + ODD);
-        find_scales();
-        v_bits(L6, SRCB_BITS);
-        split_pair(L4, SCALES, L6);
-        BOTH(i) v_store(L4 + i, i * GROUP_ROWS, STAY);
-        BOTH(i) v_and(SCALES + i, L6);
-        BOTH(i) v_store(SCALES + i, STRIP_ROWS + i * GROUP_ROWS, STAY);
-        // The shift must cancel the very scale that the matrix unit sees.
-        BOTH(i) v_add(SCALES + i, SCALES + i, L4 + i);
-        BOTH(i) v_negative_mad(SHIFTS + i, SUMS + i, SCALES + i, ZERO);
-        split_pair(L4, SHIFTS, C3);
-        BOTH(i) v_store(L4 + i, SLOT_ROWS + i * GROUP_ROWS, STAY);
-        BOTH(i) v_store(SHIFTS + i, SLOT_ROWS + STRIP_ROWS + i * GROUP_ROWS, STAY);
+    v_seek(dst_half);
+    load_all_sums();
+    find_scales();
+    v_bits(L6, SRCB_BITS);
+    split_pair(L4, SCALES, L6);
+    BOTH(i) v_and(SCALES + i, L6);
+    // The shift must cancel the very scale that the matrix unit sees.
+    BOTH(i) v_add(L6 + i, SCALES + i, L4 + i);
+    BOTH(i) v_negative_mad(SHIFTS + i, SUMS + i, L6 + i, ZERO);
+    split_pair(L6, SHIFTS, C3);
+    EACH_PAIR_OF_GROUPS(row) {
+        if (row) {
+#pragma GCC unroll 8
+            for (lreg_t vector = L0; vector <= L7; vector++) v_rotate(vector, vector);
+        }
+        BOTH(i) v_store(L4 + i, row + i * GROUP_ROWS, STAY);
+        BOTH(i) v_store(SCALES + i, STRIP_ROWS + row + i * GROUP_ROWS, STAY);
+        BOTH(i) v_store(L6 + i, SLOT_ROWS + row + i * GROUP_ROWS, STAY);
+        BOTH(i) v_store(SHIFTS + i, SLOT_ROWS + STRIP_ROWS + row + i * GROUP_ROWS, STAY);
     }
 }
 

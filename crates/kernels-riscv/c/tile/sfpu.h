@@ -7,8 +7,9 @@
 
 #include "dst.h"
 
-// L0 to L7 are for values. C0 to C3 are set by `v_program`; `v_max` can name only C0 of them.
-typedef enum { L0, L1, L2, L3, L4, L5, L6, L7, ZERO = 9, ONE, C0, C1, C2, C3 } lreg_t;
+// L0 to L7 are for values. C0 to C3 are set by `v_program`; `v_max` can name only C0 of them. Each lane of
+// TWICE_THE_LANE holds that integer.
+typedef enum { L0, L1, L2, L3, L4, L5, L6, L7, ZERO = 9, ONE, C0, C1, C2, C3, TWICE_THE_LANE } lreg_t;
 
 // Offsets from the current row of Dst.
 enum { EVEN = 0, ODD = 2, GROUP_ROWS = 4, ROW_GROUPS = STRIP_ROWS / GROUP_ROWS };
@@ -104,6 +105,11 @@ INLINE void v_shift(lreg_t to, lreg_t from, int amount) {
 INLINE void v_subtract_from(lreg_t value, lreg_t from) {
     enum { SUBTRACT = 2, KEEP_FLAGS = 4 };
     tensix(TT_SFPIADD(0, from, value, SUBTRACT | KEEP_FLAGS));
+}
+
+INLINE void v_add_integer(lreg_t value, int addend) {
+    enum { KEEP_FLAGS = 4 };
+    tensix(TT_SFPIADD(addend & 0xFFF, value, value, FROM_IMMEDIATE | KEEP_FLAGS));
 }
 
 INLINE void v_not(lreg_t to, lreg_t from) { tensix(TT_SFPNOT(0, from, to, 0)); }

@@ -17,7 +17,7 @@ location_t locate_sharded(const tensor_t *tensor, uint32_t page) {
     const span_t held = size > 1 ? share(cols, size, member) : (span_t){0, cols};
     const uint32_t place = (row - rows * team / teams) * held.count + col - held.first;
     return (location_t){core_nodes[self.cols + team * size + member], tensor->address + place * tensor->page_bytes,
-                        held.first + held.count - col, held.count * tensor->page_bytes};
+                        held.first + held.count - col};
 }
 
 // Pages that are adjacent in a shard go together.
@@ -77,19 +77,24 @@ void read_block(const tensor_t *tensor, uint32_t row, uint32_t col, const block_
         }
         return;
     }
-    const uint32_t teams = team_count(size);
-    for (uint32_t r = 0, rows; r < block.rows; r += rows) {
-        const uint32_t shard_end = tensor->rows * (owner(tensor->rows, teams, row + r) + 1) / teams;
-        rows = min(block.rows - r, shard_end - row - r);
-        for (uint32_t c = 0, cols; c < block.cols; c += cols) {
-            const location_t from = locate_sharded(tensor, (row + r) * pitch + col + c);
-            cols = min(block.cols - c, from.run);
-            const uint32_t together = block.col_step == page_bytes ? min(cols, NIU_MAX_BYTES / page_bytes) : 1;
-            EACH_CHUNK(run, together, cols) {
-                move_pieces(READER, (pieces_t){run.count * page_bytes, from.row_bytes, block.row_step}, rows, from.node,
-                            from.address + run.first * page_bytes,
-                            block.address + r * block.row_step + (c + run.first) * block.col_step);
+    const uint32_t teams = team_count(size), height = tensor->rows, address = tensor->address;
+    const uint32_t together = block.col_step == page_bytes ? NIU_MAX_BYTES / page_bytes : 1;
+    const uint32_t first_member = owner(pitch, size, col), first_left = pitch * first_member / size;
+    uint32_t team = owner(height, teams, row);
+    uint32_t above = row - height * team / teams; // rows of the shard
+    for (uint32_t r = 0, rows; r < block.rows; r += rows, team++, above = 0) {
+        rows = min(block.rows, height * (team + 1) / teams - row) - r;
+        const uint16_t *nodes = &core_nodes[self.cols + team * size];
+        for (uint32_t c = 0, member = first_member, left = first_left; c < block.cols; member++) {
+            const uint32_t right = pitch * (member + 1) / size, end = min(block.cols, right - col);
+            const uint32_t row_bytes = (right - left) * page_bytes;
+            for (uint32_t run; c < end; c += run) {
+                run = min(together, end - c);
+                move_pieces(READER, (pieces_t){run * page_bytes, row_bytes, block.row_step}, rows, nodes[member],
+                            address + above * row_bytes + (col + c - left) * page_bytes,
+                            block.address + r * block.row_step + c * block.col_step);
             }
+            left = right;
         }
     }
 }

@@ -10,8 +10,7 @@ enum { STRIPS = 2, STRIP_COLS = TILE_SIDE / STRIPS };
 
 typedef struct {
     uint32_t node, address;
-    uint32_t run;       // pages of the row, from this one on, that are adjacent there
-    uint32_t row_bytes; // in a shard, from this page to the one below
+    uint32_t run; // pages of the row, from this one on, that are adjacent there
 } location_t;
 
 // Finds a page of a block-sharded tensor, which takes several divisions.
@@ -21,7 +20,7 @@ INLINE location_t locate_interleaved(const tensor_t *tensor, uint32_t page) {
     const uint32_t place = (uint64_t)page * tensor->banks_reciprocal >> 32; // within its bank
     const uint32_t bank = page - place * (tensor->in_l1 ? self.tiles : self.banks);
     return (location_t){tensor->in_l1 ? core_nodes[bank] : bank_nodes[bank],
-                        tensor->address + place * tensor->page_bytes, 1, 0};
+                        tensor->address + place * tensor->page_bytes, 1};
 }
 
 INLINE location_t locate(const tensor_t *tensor, uint32_t page) {
