@@ -370,29 +370,36 @@ fn a_hundred_schedules_give_the_same_bits() {
     assert_same_bits(CoreGrid::P150, 1..=100);
 }
 
+/// A race between cores can go either way, and moves one launch by up to 0.6 µs. So the window's bias shows only in a sum.
 #[test]
 fn cycles_depend_on_neither_the_arithmetic_nor_much_on_the_window() {
-    let graph = graph(false).unwrap();
     let usual = chip::Options {
         grid: SMALL,
         ..chip::Options::default()
+    };
+    let timed = chip::Options {
+        timing_only: true,
+        ..usual
+    };
+    let shortest = chip::Options {
+        window: NonZero::<u64>::MIN,
+        ..timed
     };
     // Without arithmetic the logits are whatever memory held, which only a timed replay accepts.
     let time = |capture: &mut Box<dyn Capture>, inputs: &[Input]| {
         let inputs = capture.signature().check(inputs)?;
         capture.time(Some(inputs), &|_| true, &mut |_| ())
     };
-    let cycles = |options| run(&graph, Precision::Exact, options, time).1;
-    let timed = chip::Options {
-        timing_only: true,
-        ..usual
-    };
-    let full = cycles(usual);
-    let fine = cycles(chip::Options {
-        window: NonZero::<u64>::MIN,
-        ..timed
-    });
-    println!("{full} cycles, and {fine} with the shortest window");
-    assert_eq!(cycles(timed), full);
-    assert!(full.abs_diff(fine) * 100 <= fine);
+    let (mut coarse, mut fine) = (0, 0);
+    for graph in [graph(false), image_graph()].map(Result::unwrap) {
+        for precision in [Precision::Exact, Precision::Fast] {
+            let [full, without_arithmetic, finest] =
+                [usual, timed, shortest].map(|options| run(&graph, precision, options, time).1);
+            println!("{full} cycles, and {finest} with the shortest window");
+            assert_eq!(without_arithmetic, full);
+            coarse += full;
+            fine += finest;
+        }
+    }
+    assert!(coarse.abs_diff(fine) * 100 <= fine);
 }
