@@ -103,6 +103,14 @@ def test_an_index_that_is_out_of_range_is_refused(device: str) -> None:
     assert torch.allclose(net(ids), model(ids), atol=0.02)
 
 
+@pytest.mark.parametrize("blocks", [{"kernel_size": 2, "stride": 2}, {"kernel_size": (3, 2), "padding": 1, "dilation": 2}])
+def test_blocks_are_folded_back_into_an_image(blocks: dict[str, Any]) -> None:
+    unfold, pixels = nn.Unfold(**blocks), torch.randn(2, 32, 10, 12)
+    model = nn.Sequential(unfold, nn.ReLU(), nn.Fold((10, 12), **blocks))
+    net = lensing.compile(model, (pixels,), device="emulator")
+    assert torch.allclose(net(pixels), model(pixels), rtol=0.02)
+
+
 def test_what_cannot_run_is_refused_by_module() -> None:
     class Picks(nn.Module):
         def forward(self, x: Tensor) -> Tensor:

@@ -29,15 +29,13 @@ fn each_axis(call: &Call, name: &str, count: usize, default: i64) -> Result<Vec<
     sizes(&values)
 }
 
-/// How a kernel of these sizes moves over `x`, with the padding that the attribute `pads` gives.
-fn stated_sweeps(net: &Net, call: &Call, x: Id, kernel: &[usize]) -> Result<Vec<Sweep>> {
+/// How a kernel of these sizes moves over an image of those, with the padding that the attribute `pads` gives.
+pub fn sweeps_over(call: &Call, image: &[usize], kernel: &[usize]) -> Result<Vec<Sweep>> {
     let rank = kernel.len();
     ensure!(
-        rank > 0 && net.rank(x) == rank + 2,
-        "its kernel {kernel:?} does not fit {:?}",
-        net[x].dims
+        rank > 0 && image.len() == rank,
+        "its kernel {kernel:?} does not fit an image of {image:?}"
     );
-    net.require_elements(x)?;
     let strides = each_axis(call, "strides", rank, 1)?;
     let dilations = each_axis(call, "dilations", rank, 1)?;
     let pads = each_axis(call, "pads", 2 * rank, 0)?;
@@ -46,13 +44,18 @@ fn stated_sweeps(net: &Net, call: &Call, x: Id, kernel: &[usize]) -> Result<Vec<
         "a size or a step is zero"
     );
     let sweep = |axis: usize| Sweep {
-        extent: net[x].dims[2 + axis],
+        extent: image[axis],
         kernel: kernel[axis],
         stride: strides[axis],
         dilation: dilations[axis],
         padding: [pads[axis], pads[rank + axis]],
     };
     Ok((0..rank).map(sweep).collect())
+}
+
+fn stated_sweeps(net: &Net, call: &Call, x: Id, kernel: &[usize]) -> Result<Vec<Sweep>> {
+    net.require_elements(x)?;
+    sweeps_over(call, net[x].dims.get(2..).unwrap_or_default(), kernel)
 }
 
 /// `total` in two halves, of which the attribute `auto_pad` says where the larger goes.

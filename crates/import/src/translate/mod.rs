@@ -3,6 +3,7 @@
 mod arithmetic;
 mod attention;
 mod call;
+mod col2im;
 mod constants;
 mod convolutions;
 mod indexing;
@@ -33,6 +34,7 @@ const WITH_ONE_RESULT: [&[Operator<Id>]; 9] = [
     reductions::OPERATORS,
     shapes::OPERATORS,
     &[
+        ("Col2Im", col2im::col2im),
         ("Resize", resize::resize),
         ("RotaryEmbedding", attention::rotary_embedding),
     ],
@@ -173,7 +175,7 @@ impl<'a> Translator<'a> {
         if single.is_none() && many.is_none() && operator != BRANCH {
             bail!(match operator {
                 "Compress" | "NonMaxSuppression" | "Unique" => constants::SHAPE_BY_VALUES,
-                _ => "there is no such operator here",
+                _ => "lensing lacks this operator",
             });
         }
         let mut call = Call {
