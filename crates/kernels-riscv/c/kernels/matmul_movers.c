@@ -243,6 +243,11 @@ static uint32_t read_b(const matmul_args_t *args, const step_t *step, uint32_t s
     return end - slot;
 }
 
+INLINE uint32_t operand_row(const matmul_args_t *args, uint32_t row) {
+    const uint32_t rows = args->operand.rows, from_end = args->split.rows - row;
+    return from_end <= args->operand_tail ? rows - from_end : row % (rows - args->operand_tail);
+}
+
 // `held` names what each slot has, so that an operand that repeats across the columns is read once.
 static void read_operand(const matmul_args_t *args, ring_t *ring, uint32_t held[OPERAND_SLOTS], const step_t *step) {
     const tensor_t operand = args->operand;
@@ -252,7 +257,7 @@ static void read_operand(const matmul_args_t *args, ring_t *ring, uint32_t held[
     uint32_t local = ring_reserve(ring);
     if (held[ring->write_at] != name) {
         for (uint32_t row = 0; row < step->rows.count; row++) {
-            const uint32_t first = page_of(&operand, (step->rows.first + row) % operand.rows, 0);
+            const uint32_t first = page_of(&operand, operand_row(args, step->rows.first + row), 0);
             uint32_t at = col % operand.cols;
             for (uint32_t done = 0; done < count;) {
                 const uint32_t run = min(count - done, operand.cols - at);

@@ -187,7 +187,7 @@ impl Profiler {
         self.time(name, graph, None)
     }
 
-    /// Like [`Profiler::profile`], but on `inputs`. They matter where a mask that is an input hides the last keys.
+    /// Like [`Profiler::profile`], but on `inputs`. They matter where a mask that is an input hides keys.
     pub fn profile_on(
         &mut self,
         name: &str,

@@ -227,7 +227,7 @@ impl Head {
     }
 }
 
-pub(crate) fn repeat(g: &mut Graph, x: Tensor, times: usize) -> Result<Tensor> {
+fn repeat(g: &mut Graph, x: Tensor, times: usize) -> Result<Tensor> {
     if times == 1 {
         Ok(x)
     } else {

@@ -1,20 +1,18 @@
 //! An object's bank as the memory attention's keys and values.
 //!
-//! A graph has a slot for each memory, whose rows are that memory's cells and then some of the pointers' tokens. A run
-//! binds the memories' states to the slots, and masks the rows that are empty. So a bank's length changes no graph, the
-//! host never moves a memory, and one slot's table of RoPE serves all.
+//! A graph has a slot for each memory, and after those the pointers' tokens. A run binds the memories' states to the
+//! slots, and masks the rows that are empty. So a bank's length changes no graph, and the host never moves a memory. A
+//! full bank masks only its last rows, which a device is quickest with.
 
 use std::f32::consts::TAU;
 
-use lensing_graph::{
-    Axis, Constant, Graph, Input, MASKED, NO_ROW, Result, Shape, State, Tensor, layers,
-};
+use lensing_graph::{Axis, Constant, Graph, Input, MASKED, Result, Shape, State, Tensor, layers};
 use lensing_model::track::Bank;
 
 use super::Tracker;
 use crate::sines::frequency;
 
-/// A device is quickest if each slot starts a tile.
+/// A bank's rows fill whole tiles.
 const ROW_MULTIPLE: usize = 32;
 
 /// The slots that a graph has for each object.
@@ -30,37 +28,35 @@ struct Layout {
     capacity: Capacity,
     cells: usize,
     tokens_per_pointer: usize,
-    tokens_per_slot: usize,
 }
 
 /// What a row holds.
 enum Row {
     Memory { slot: usize, cell: usize },
-    Pointer { slot: usize, token: usize },
+    Pointer { slot: usize },
     Padding,
 }
 
 impl Layout {
-    fn tokens(self) -> usize {
-        self.capacity.pointers * self.tokens_per_pointer
+    fn memory_rows(self) -> usize {
+        self.capacity.memories * self.cells
     }
 
-    fn slot_rows(self) -> usize {
-        self.cells + self.tokens_per_slot
+    /// Those of the pointers, and the padding.
+    fn token_rows(self) -> usize {
+        let tokens = self.capacity.pointers * self.tokens_per_pointer;
+        (self.memory_rows() + tokens).next_multiple_of(ROW_MULTIPLE) - self.memory_rows()
     }
 
     fn rows(self) -> impl ExactSizeIterator<Item = Row> {
-        (0..self.capacity.memories * self.slot_rows()).map(move |row| {
-            let (slot, cell) = (row / self.slot_rows(), row % self.slot_rows());
-            let token = cell
-                .checked_sub(self.cells)
-                .map(|at| slot * self.tokens_per_slot + at);
-            match token {
-                None => Row::Memory { slot, cell },
-                Some(token) if token < self.tokens() => Row::Pointer {
-                    slot: token / self.tokens_per_pointer,
-                    token,
+        (0..self.memory_rows() + self.token_rows()).map(move |row| {
+            let token = row.checked_sub(self.memory_rows());
+            match token.map(|token| token / self.tokens_per_pointer) {
+                None => Row::Memory {
+                    slot: row / self.cells,
+                    cell: row % self.cells,
                 },
+                Some(slot) if slot < self.capacity.pointers => Row::Pointer { slot },
                 Some(_) => Row::Padding,
             }
         })
@@ -74,7 +70,8 @@ pub struct Places {
     /// For each row, the sines of its cell, and a one that marks its slot: first those of memories, then those of pointers.
     marks: Tensor,
     identity: Tensor,
-    slot_rope: Tensor,
+    /// A row for each cell, and then for each token one that turns nothing.
+    rope: Tensor,
 }
 
 /// One bank, before any layer's projections.
@@ -82,8 +79,19 @@ pub struct Places {
 pub struct Rows {
     pub keys: Tensor,
     pub values: Tensor,
-    pub slot_rope: Tensor,
     pub key_mask: Tensor,
+    places: Places,
+}
+
+impl Rows {
+    /// Applies RoPE to a layer's `keys`. Each layer spells its table out anew, since then a device never has to.
+    pub fn turn(self, g: &mut Graph, keys: Tensor) -> Result<Tensor> {
+        let Places { layout, rope, .. } = self.places;
+        let cells = (0..layout.memory_rows()).map(|row| row % layout.cells);
+        let rows = cells.chain(layout.cells..rope.rows()).map(|row| row as u32);
+        let table = g.gather_rows(rope, rows.collect::<Vec<_>>())?;
+        g.rope(keys, table)
+    }
 }
 
 /// As a tree, since each step copies all that it joins.
@@ -112,14 +120,11 @@ impl Tracker {
     }
 
     fn layout(&self, capacity: Capacity) -> Layout {
-        let cells = self.head.config().side.pow(2);
-        let tokens_per_pointer = self.head.config().width / self.config.memory_width;
-        let share = (capacity.pointers * tokens_per_pointer).div_ceil(capacity.memories);
+        let head = self.head.config();
         Layout {
             capacity,
-            cells,
-            tokens_per_pointer,
-            tokens_per_slot: (cells + share).next_multiple_of(ROW_MULTIPLE) - cells,
+            cells: head.side.pow(2),
+            tokens_per_pointer: head.width / self.config.memory_width,
         }
     }
 
@@ -138,7 +143,7 @@ impl Tracker {
                         marks[..narrow].copy_from_slice(&sines[cell * narrow..][..narrow]);
                         marks[narrow + slot] = 1.0;
                     }
-                    Row::Pointer { slot, .. } if slot < timed_pointers => {
+                    Row::Pointer { slot } if slot < timed_pointers => {
                         marks[first_pointer + slot] = 1.0;
                     }
                     _ => {}
@@ -149,15 +154,19 @@ impl Tracker {
         let ones = (0..narrow * narrow).map(|at| f32::from(at / narrow == at % narrow));
         let identity = Constant::new("identity", Shape::new(narrow, narrow), ones.collect());
         let of_cells = self.memory_rope.clone();
-        let rope = Constant::try_lazy("rope", Shape::new(layout.slot_rows(), width), move || {
-            let unturned = [1.0, 0.0].repeat(layout.tokens_per_slot * width / 2);
-            Ok([of_cells.read()?, unturned].concat())
-        });
+        let rope = Constant::try_lazy(
+            "rope",
+            Shape::new(layout.cells + layout.token_rows(), width),
+            move || {
+                let unturned = [1.0, 0.0].repeat(layout.token_rows() * width / 2);
+                Ok([of_cells.read()?, unturned].concat())
+            },
+        );
         Places {
             layout,
             marks: g.constant(&marks),
             identity: g.constant(&identity),
-            slot_rope: g.constant(&rope),
+            rope: g.constant(&rope),
         }
     }
 
@@ -166,7 +175,7 @@ impl Tracker {
         let (w, config, layout) = (self.head.weights(), &self.config, places.layout);
         let (width, narrow) = (self.head.config().width, config.memory_width);
         let (Capacity { memories, pointers }, rows) = (layout.capacity, layout.rows().len());
-        let tokens = g.input(Shape::new(layout.tokens(), narrow));
+        let tokens = g.input(Shape::new(layout.token_rows(), narrow));
         let distances = g.input(Shape::new(pointers, width));
         let ages = g.index_input(memories, config.ages);
         // As one row, the mask would be uploaded with thirty-one of padding.
@@ -175,13 +184,7 @@ impl Tracker {
         let slots = &self.slots[object * memories..][..memories];
         let mut parts: Vec<_> = slots.iter().map(|slot| g.load(slot)).collect();
         parts.push(tokens);
-        let all = concat_rows(g, &parts)?;
-        let source = |row| match row {
-            Row::Memory { slot, cell } => (slot * layout.cells + cell) as u32,
-            Row::Pointer { token, .. } => (memories * layout.cells + token) as u32,
-            Row::Padding => NO_ROW,
-        };
-        let values = g.gather_rows(all, layout.rows().map(source).collect::<Vec<_>>())?;
+        let values = concat_rows(g, &parts)?;
 
         let table = [config.ages, 1, 1, narrow];
         let table = layers::parameter(g, w, "memory_temporal_positional_encoding", &table)?;
@@ -195,8 +198,8 @@ impl Tracker {
         Ok(Rows {
             keys: g.add(positions, values)?,
             values,
-            slot_rope: places.slot_rope,
             key_mask: g.reshape(key_mask, Shape::new(1, rows))?,
+            places,
         })
     }
 }
@@ -219,12 +222,12 @@ impl Filled {
             let angles = (0..width / 2).map(|channel| share * frequency(channel, width / 2) / TAU);
             distances.extend(angles.clone().map(f32::sin).chain(angles.map(f32::cos)));
         }
-        for values in [&mut pointers, &mut distances] {
-            values.resize(capacity.pointers * width, 0.0);
-        }
+        let layout = tracker.layout(capacity);
+        pointers.resize(layout.token_rows() * tracker.config.memory_width, 0.0);
+        distances.resize(capacity.pointers * width, 0.0);
         let mask = |row| match row {
             Row::Memory { slot, .. } if slot < bank.memories.len() => 0.0,
-            Row::Pointer { slot, .. } if slot < bank.pointers.len() => 0.0,
+            Row::Pointer { slot } if slot < bank.pointers.len() => 0.0,
             _ => MASKED,
         };
         Self {
@@ -233,7 +236,7 @@ impl Filled {
             ages: in_slots(bank, capacity)
                 .map(|&(_, age)| age as u32)
                 .collect(),
-            key_mask: tracker.layout(capacity).rows().map(mask).collect(),
+            key_mask: layout.rows().map(mask).collect(),
         }
     }
 

@@ -5,7 +5,6 @@ use lensing_graph::{AttentionOptions, Graph, Result, Tensor, Weights};
 
 use super::Tracker;
 use super::bank::{Capacity, Rows, concat_rows};
-use crate::head::repeat;
 
 const EPSILON: f32 = 1e-5;
 /// The features gain this share of their positions.
@@ -76,8 +75,7 @@ fn read_bank(g: &mut Graph, w: &Weights, x: Tensor, rope: Tensor, bank: Rows) ->
         let q = layers::linear(g, &w.at("q_proj"), normed, width)?;
         let q = g.rope(q, rope)?;
         let k = layers::linear(g, &w.at("k_proj"), bank.keys, width)?;
-        let turns = repeat(g, bank.slot_rope, k.rows() / bank.slot_rope.rows())?;
-        let k = g.rope(k, turns)?;
+        let k = bank.turn(g, k)?;
         // The weights add up to one, so the values' layer can wait until after them, and they stay narrow.
         let options = AttentionOptions::heads(1).key_mask(bank.key_mask);
         let mixed = g.attention(q, k, bank.values, options)?;

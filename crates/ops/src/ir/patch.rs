@@ -1,5 +1,5 @@
 //! Words of a command that follow from a run's inputs, so that one capture serves every length of
-//! a KV cache.
+//! a KV cache, or of a tracker's bank.
 
 use lensing_chip::format::TILE_SIDE;
 use lensing_graph::MASKED;
@@ -21,6 +21,8 @@ pub enum PatchValue {
         input: usize,
     },
     CausalExtent(MaskInput, ExtentField),
+    /// The whole tiles of zeros with which every row of a mask starts.
+    UnmaskedTiles(MaskInput),
 }
 
 /// An input of the graph that is a mask with `keys` columns.
@@ -44,6 +46,10 @@ struct CausalExtent {
     clear_ahead: isize,
 }
 
+fn unmasked_tiles(mask: &[f32]) -> usize {
+    mask.iter().take_while(|&&value| value == 0.0).count() / TILE_SIDE
+}
+
 impl CausalExtent {
     fn of(mask: &[f32], keys: usize) -> Self {
         let mut seen_ahead = 1;
@@ -52,7 +58,7 @@ impl CausalExtent {
             let diagonal = query / TILE_SIDE;
             let last_seen = row.iter().rposition(|&value| value > MASKED);
             let seen = last_seen.map_or(0, |last| tiles(last + 1));
-            let clear = row.iter().take_while(|&&value| value == 0.0).count() / TILE_SIDE;
+            let clear = unmasked_tiles(row);
             seen_ahead = seen.saturating_sub(diagonal).max(seen_ahead);
             clear_ahead = (clear as isize - diagonal as isize).min(clear_ahead);
         }
@@ -72,6 +78,10 @@ impl PatchValue {
     ) -> u32 {
         match self {
             Self::Index { input } => indices(input)[0],
+            Self::UnmaskedTiles(MaskInput { input, keys }) => {
+                let rows = values(input).chunks(keys);
+                rows.map(unmasked_tiles).min().unwrap_or(0) as u32
+            }
             Self::CausalExtent(MaskInput { input, keys }, field) => {
                 let mask = values(input);
                 let extent = CausalExtent::of(mask, keys);

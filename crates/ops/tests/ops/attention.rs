@@ -1,3 +1,5 @@
+use std::cmp::Ordering;
+
 use lensing_graph::{
     AttentionBias, AttentionOptions, Constant, Conv, Grid, MASKED, Result, Shape, Tensor,
 };
@@ -312,6 +314,25 @@ fn masks() {
                 windows,
                 if causal { options.causal() } else { options },
             )
+        });
+    }
+}
+
+#[test]
+fn a_long_key_mask_counts_from_its_first_value_that_is_not_zero() {
+    let bench = Bench::new();
+    for (keys, windows, zeros) in [(640, 1, 640), (640, 1, 63), (650, 1, 650), (650, 2, 330)] {
+        bench.check((keys, windows, zeros), EXACT, |case| {
+            // The key that ends the zeros outweighs all others. Each window has fewer zeros than the one before.
+            let value = |at: usize| match (at % keys).cmp(&(zeros >> (at / keys))) {
+                Ordering::Less => 0.0,
+                Ordering::Equal => 6.0,
+                Ordering::Greater => MASKED,
+            };
+            let mask = case.input_of(2, windows * keys / 2, (0..windows * keys).map(value));
+            let mask = case.g.reshape(mask, Shape::new(1, windows * keys))?;
+            let options = AttentionOptions::heads(2).key_mask(mask);
+            attend(case, [70, keys, 2, 64], windows, options)
         });
     }
 }

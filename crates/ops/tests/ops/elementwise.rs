@@ -200,11 +200,22 @@ fn rope() {
 
 #[test]
 fn a_table_of_rope_that_repeats_by_whole_tiles_is_never_made() {
-    for (period, rows, gathers) in [(96, 4000, 0), (64, 150, 0), (40, 120, 2)] {
+    // Only a matmul can take a tail, which follows the repeats.
+    for (period, repeated, tail, gathers) in [
+        (96, 4000, 0, 0),
+        (64, 150, 0, 0),
+        (40, 120, 0, 2),
+        (96, 3840, 76, 1),
+        (64, 150, 40, 2),
+    ] {
+        let rows = repeated + tail;
         let turns = |case: &mut Case| {
             let (x, weight) = (case.input(rows, 64), case.constant(64, 64));
-            let table = case.constant(period, 64);
-            let places = Vec::from_iter((0..rows).map(|row| (row % period) as u32));
+            let table = case.constant(period + tail, 64);
+            let places = (0..repeated)
+                .map(|row| row % period)
+                .chain(period..period + tail);
+            let places = Vec::from_iter(places.map(|place| place as u32));
             let projected = case.g.linear(x, weight, None)?;
             // The first turn is a matmul's epilogue, and the second a map.
             (0..2).try_fold(projected, |x, _| {

@@ -89,6 +89,8 @@ shared! {
         pub ragged_k: u32,
         /// Whether `b` has a row for each column of the result.
         pub transposed: u32,
+        /// So many of `operand`'s last rows do not repeat, and serve the result's last rows.
+        pub operand_tail: u32,
         /// Whether `operand` is an addend.
         pub adds_operand: u32,
         /// Fidelity phases, from 1 for LoFi to 4 for HiFi4.

@@ -52,6 +52,8 @@ pub struct Attention {
     pub key_mask: Option<Value>,
     /// The key mask holds zeros for this many keys.
     pub unmasked_keys: usize,
+    /// The input that it is made of, from which the host can tell more at each run.
+    pub key_mask_input: Option<MaskInput>,
     pub table: Option<Value>,
     /// The windows that have their own part of the table. The parts repeat for the rest.
     pub table_windows: usize,
@@ -365,6 +367,8 @@ impl Attention {
             MaskKind::Input(mask) => Some(PatchValue::CausalExtent(mask, field)),
             _ => None,
         };
+        // Among few keys the mask costs little, and a prediction is then right for any.
+        let long_mask = self.key_mask_input.filter(|_| split.key_tiles > MAX_RUN);
         let multicast = if split.shares_keys != 0 {
             ", multicast"
         } else {
@@ -401,6 +405,9 @@ impl Attention {
             })
             .patch(extent(ExtentField::ClearAhead), |args| {
                 &args.split.clear_ahead
+            })
+            .patch(long_mask.map(PatchValue::UnmaskedTiles), |args| {
+                &args.split.first_masked
             })
             .multiplies(self.q.shape.elements() * keys, SCORE_FIDELITY)
             .multiplies(out.shape.rows * result_cols * keys, self.value_fidelity)

@@ -78,7 +78,9 @@ pub struct Matmul {
     pub bias: Option<Value>,
     /// The one tensor that the epilogue can read, such as a residual or a table of RoPE.
     pub operand: Option<Value>,
-    /// Whether the matrix unit adds that, before the epilogue's ops.
+    /// So many of its last rows of tiles do not repeat, and serve the result's last.
+    pub operand_tail: usize,
+    /// Whether the matrix unit adds the operand, before the epilogue's ops.
     adds_operand: bool,
     pub epilogue: Vec<ElementwiseOp>,
 }
@@ -94,6 +96,7 @@ impl Matmul {
             fixes_k_blocks: false,
             bias: None,
             operand: None,
+            operand_tail: 0,
             adds_operand: false,
             epilogue: Vec::new(),
         }
@@ -230,8 +233,9 @@ impl Group<'_> {
             ))
         };
         let can_follow = |matmul: &Matmul| {
-            let has_same_epilogue =
-                matmul.operand == first.operand && matmul.epilogue == first.epilogue;
+            let has_same_epilogue = matmul.operand == first.operand
+                && matmul.operand_tail == first.operand_tail
+                && matmul.epilogue == first.epilogue;
             form(matmul) == form(first) && (has_same_epilogue || !matmul.has_epilogue())
         };
         let is_possible = members.len() <= MAX_MATMULS as usize
@@ -359,6 +363,7 @@ impl Group<'_> {
                 }
             )
             .into(),
+            operand_tail: first.operand_tail as u32,
             adds_operand: first.adds_operand.into(),
             epilogue: elementwise::encode(&first.epilogue),
             ..blocking.args

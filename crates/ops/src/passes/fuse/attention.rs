@@ -114,7 +114,8 @@ impl Fuser<'_> {
             .then(|| self.mask_table(Shape::new(queries.length, keys.length), hides));
         let terms = self.score_terms(form, bias, queries, hidden, keys.length)?;
         self.materialise_siblings(index, qkv)?;
-        let key_mask = self.key_mask(key_mask.first().copied(), keys, scale)?;
+        let given_mask = key_mask.first().copied();
+        let key_mask = self.key_mask(given_mask, keys, scale)?;
         let value_heads = Runs::of(v.cols(), form.kv_heads);
         let attention = Attention {
             q: self.pad_runs(q, queries, query_heads)?,
@@ -123,6 +124,7 @@ impl Fuser<'_> {
             bias: terms.bias,
             key_mask: key_mask.value,
             unmasked_keys: key_mask.unmasked_keys,
+            key_mask_input: given_mask.and_then(|mask| self.key_mask_input(mask, keys.length)),
             table: terms.table,
             table_windows: terms.table_windows,
             heads: form.heads,

@@ -17,6 +17,7 @@ use crate::kernels::map::{Map, convert};
 use crate::kernels::shuffle::Element;
 use crate::packing::Packing;
 use crate::precision::activation_format;
+use crate::tiles::tiles;
 
 /// A function of the graph that has no constants is run by the operation of the same name.
 pub(super) fn named(function: impl Debug) -> Option<Operation> {
@@ -90,7 +91,13 @@ impl Fuser<'_> {
     }
 
     pub(super) fn rope(&mut self, node: &Node) -> Result<Lowered> {
-        let table = self.unrepeated(node.inputs[1]);
+        let x = node.inputs[0];
+        let joins_matmul = self.takes_operand(x, node.shape)
+            && matches!(self.lowered[x.index()], Some(Lowered::Matmul(_)));
+        let repetition = self
+            .repetition(node.inputs[1])
+            .filter(|&(_, tail)| tail == 0 || joins_matmul);
+        let (table, tail) = repetition.unwrap_or((node.inputs[1], 0));
         let head = table.cols();
         // The kernels repeat an operand tile by tile, so the table must end where a tile does.
         let period = (head..node.shape.cols)
@@ -104,21 +111,32 @@ impl Fuser<'_> {
             let repeated = |row, col| Some(Element::first(row, col % head));
             self.arrange(&[table], shape, activation_format(node.accuracy), &repeated)?
         };
-        self.join(node, node.inputs[0], Operation::Rotate, table)
+        let mut joined = self.join(node, x, Operation::Rotate, table)?;
+        if let Lowered::Matmul(matmul) = &mut joined {
+            matmul.operand_tail = tail;
+        }
+        Ok(joined)
     }
 
-    /// What `x` repeats from top to bottom, if `x` is yet to be made and that ends where a tile does. Otherwise `x`.
-    fn unrepeated(&self, x: Tensor) -> Tensor {
+    /// What `x` repeats from top to bottom, if `x` is yet to be made and each time starts a tile. With it come the rows
+    /// of tiles at its end that `x` has only once, at its own end.
+    fn repetition(&self, x: Tensor) -> Option<(Tensor, usize)> {
         let node = self.node(x);
         let (Op::GatherRows(rows), Some(Lowered::Move(_))) = (&node.op, &self.lowered[x.index()])
         else {
-            return x;
+            return None;
         };
-        let period = node.inputs[0].rows();
+        let source = node.inputs[0];
+        let period = 1 + rows[1..].iter().position(|&row| row == 0)?;
+        let tail = source.rows().checked_sub(period)?;
+        let repeated = rows.len().checked_sub(tail)?;
+        let expected = (0..repeated)
+            .map(|row| row % period)
+            .chain(period..source.rows());
         let repeats = period.is_multiple_of(TILE_SIDE)
-            && period < rows.len()
-            && (0..rows.len()).all(|row| rows[row] as usize == row % period);
-        if repeats { node.inputs[0] } else { x }
+            && (tail == 0 || repeated.is_multiple_of(TILE_SIDE))
+            && expected.eq(rows.iter().map(|&row| row as usize));
+        repeats.then_some((source, tiles(tail)))
     }
 
     fn takes_operand(&self, x: Tensor, result: Shape) -> bool {

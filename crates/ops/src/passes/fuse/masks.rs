@@ -324,6 +324,17 @@ impl Fuser<'_> {
         })
     }
 
+    /// A `mask` for windows of `keys` keys, if each run gives it, in whatever shape.
+    pub(super) fn key_mask_input(&self, mask: Tensor, keys: usize) -> Option<MaskInput> {
+        let node = self.node(mask);
+        let given = match &node.op {
+            Op::Permute { order, .. } if order.is_sorted() => node.inputs[0],
+            _ => mask,
+        };
+        let input = self.input_place(given)?;
+        Some(MaskInput { input, keys })
+    }
+
     pub(super) fn mask_table(
         &mut self,
         shape: Shape,
