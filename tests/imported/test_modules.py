@@ -103,7 +103,9 @@ def test_an_index_that_is_out_of_range_is_refused(device: str) -> None:
     assert torch.allclose(net(ids), model(ids), atol=0.02)
 
 
-@pytest.mark.parametrize("blocks", [{"kernel_size": 2, "stride": 2}, {"kernel_size": (3, 2), "padding": 1, "dilation": 2}])
+@pytest.mark.parametrize(
+    "blocks", [{"kernel_size": 2, "stride": 2}, {"kernel_size": (3, 2), "padding": 1, "dilation": 2}]
+)
 def test_blocks_are_folded_back_into_an_image(blocks: dict[str, Any]) -> None:
     unfold, pixels = nn.Unfold(**blocks), torch.randn(2, 32, 10, 12)
     model = nn.Sequential(unfold, nn.ReLU(), nn.Fold((10, 12), **blocks))
