@@ -114,13 +114,6 @@ static void pull_k_block(const matmul_args_t *args, const matmul_split_t *split,
     }
 }
 
-INLINE void pull_a(const matmul_args_t *args, const matmul_split_t *split) {
-    puller_t puller = start_pulling(args, split);
-    for (step_t step = first_step(split); step.blocks_left; next_k_block(split, &step)) {
-        pull_k_block(args, split, &puller, &step);
-    }
-}
-
 INLINE bool needs_writing(const matmul_args_t *args, const matmul_split_t *split, const step_t *step) {
     return step->is_last_k_block && !is_in_place(split, &args->matmuls[step->matmul].out);
 }
@@ -131,8 +124,36 @@ INLINE void write_row(const matmul_args_t *args, const step_t *step, uint32_t ro
     write_pages(out, page, 1, step->subblock.count, slot);
 }
 
-// NC also writes a convolution's results, since DRAM takes them twice as fast from its NoC. They all come in a block's
-// last K-block, so it sends them whenever it has no room to read into.
+static void write_results(const matmul_args_t *args, ring_t *out, const step_t *step) {
+    for (uint32_t row = 0; row < step->rows.count; row++) write_row(args, step, row, ring_wait_ahead(out, row));
+    noc_wait_writes();
+    ring_release_many(out, step->rows.count);
+}
+
+// DRAM takes results twice as fast from NC's NoC. But an NC that multicasts has no time for them.
+INLINE bool nc_writes(const matmul_args_t *args) {
+    return args->halo.kernel || (args->pulls_a && !args->matmuls[0].out.in_l1);
+}
+
+// The pulls keep one K-block ahead of the writes.
+INLINE void pull_a_and_write(const matmul_args_t *args, const matmul_split_t *split) {
+    puller_t puller = start_pulling(args, split);
+    ring_t out = ring_open(&args->out_cb, OUT_CB);
+    step_t pulled = first_step(split), written = pulled;
+    pull_k_block(args, split, &puller, &pulled);
+    if (!nc_writes(args)) written.blocks_left = 0;
+    while (pulled.blocks_left) {
+        next_k_block(split, &pulled);
+        if (pulled.blocks_left) pull_k_block(args, split, &puller, &pulled);
+        while (written.blocks_left) {
+            if (needs_writing(args, split, &written)) write_results(args, &out, &written);
+            next_step(split, &written);
+            if (starts_k_block(&written)) break;
+        }
+    }
+}
+
+// A convolution's results all come in a block's last K-block, so NC sends them whenever it has no room to read into.
 static void read_halos_and_write(const matmul_args_t *args, const matmul_split_t *split) {
     const tensor_t image = args->a;
     const uint32_t taps = args->halo.kernel * args->halo.kernel;
@@ -181,7 +202,7 @@ void matmul_read_a(const matmul_args_t *args, const matmul_split_t *split) {
         return;
     }
     if (args->pulls_a) {
-        pull_a(args, split);
+        pull_a_and_write(args, split);
         return;
     }
     share_a(args, split);
@@ -278,12 +299,6 @@ static void fetch_operand(const matmul_args_t *args, const matmul_split_t *split
     if (!step->blocks_left) return;
     if (has_epilogue(split, step)) read_operand(args, ring, held, step);
     next_step(split, step);
-}
-
-static void write_results(const matmul_args_t *args, ring_t *out, const step_t *step) {
-    for (uint32_t row = 0; row < step->rows.count; row++) write_row(args, step, row, ring_wait_ahead(out, row));
-    noc_wait_writes();
-    ring_release_many(out, step->rows.count);
 }
 
 INLINE multicast_t open_b(const matmul_args_t *args, const matmul_split_t *split) {
@@ -407,7 +422,7 @@ void matmul_fetch_and_write(const matmul_args_t *args, const matmul_split_t *spl
             if (pulled.blocks_left) pull_k_block(args, split, &puller, &pulled);
         }
         fetch_operand(args, split, &operand, held, &fetched);
-        if (needs_writing(args, split, &current) && !args->halo.kernel) write_results(args, &out, &current);
+        if (needs_writing(args, split, &current) && !nc_writes(args)) write_results(args, &out, &current);
         next_step(split, &current);
     }
 }
