@@ -1,4 +1,4 @@
-// Copies the rows that a table lists, from one tensor or two, into some columns of the result.
+// Copies the rows that a table lists, from one tensor or two, into a block of the result.
 #include "tile/rows.h"
 
 void gather_kernel(const gather_args_t *args) {
@@ -6,7 +6,7 @@ void gather_kernel(const gather_args_t *args) {
     const gather_scratch_t *scratch = &args->scratch[IS_NC];
     const uint32_t chunk = args->chunk;
     const uint32_t chunks = (args->cols + chunk - 1) / chunk;
-    const uint32_t rows = args->out.rows * args->parts;
+    const uint32_t rows = args->indices.rows;
     const uint32_t row_pages = args->out.cols / args->parts;
     for (uint32_t item = mover_index(); item < rows * chunks; item += mover_count()) {
         const uint32_t row = item / chunks, col = item % chunks * chunk;
@@ -17,6 +17,6 @@ void gather_kernel(const gather_args_t *args) {
         gather_rows(&args->source, scratch->indices, (span_t){args->source_col + col, count}, scratch->tiles,
                     scratch->bounce);
         noc_wait_reads();
-        write_pages(&args->out, row * row_pages + args->out_col + col, 1, count, scratch->tiles);
+        write_pages(&args->out, row * row_pages + args->out_page + col, 1, count, scratch->tiles);
     }
 }

@@ -10,13 +10,24 @@ use lensing_chip::abi::{Command, Kernel};
 use super::{PatchPoint, PatchValue, TensorId, Value};
 use crate::precision::Fidelity;
 
+/// A rectangle of a tensor's pages.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Block {
+    pub rows: Range<usize>,
+    pub cols: Range<usize>,
+}
+
+impl Block {
+    pub fn pages(&self) -> usize {
+        self.rows.len() * self.cols.len()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mode {
     Read,
-    /// Fills the tensor, or only these columns of its pages.
-    Write {
-        cols: Option<Range<usize>>,
-    },
+    /// Fills the tensor, or only this part of it.
+    Write(Option<Block>),
     /// Reads the tensor, and changes some of it in place.
     Update,
 }
@@ -37,7 +48,7 @@ impl Access {
 
     /// Whether the tensor is a result of the launch.
     pub fn fills(&self) -> bool {
-        matches!(self.mode, Mode::Write { .. })
+        matches!(self.mode, Mode::Write(_))
     }
 }
 
@@ -169,7 +180,7 @@ impl<K: Kernel> LaunchBuilder<K> {
     }
 
     pub fn write(self, value: Value, field: impl FnOnce(&K) -> &Tensor) -> Self {
-        self.access(value, Mode::Write { cols: None }, field)
+        self.access(value, Mode::Write(None), field)
     }
 
     /// Has each run put `value`, if there is one, into `field`.

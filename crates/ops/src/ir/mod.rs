@@ -5,7 +5,7 @@ mod patch;
 mod program;
 mod tensor;
 
-pub use launch::{Access, EarlyReads, Launch, LaunchBuilder, Mode, arguments_mut};
+pub use launch::{Access, Block, EarlyReads, Launch, LaunchBuilder, Mode, arguments_mut};
 pub use patch::{ExtentField, MaskInput, PatchPoint, PatchValue};
 pub use program::{FusedOp, InputTensor, Io, Program, Siblings};
 pub use tensor::{Layout, Storage, TensorId, TensorInfo, Tensors, Value};

@@ -8,9 +8,9 @@ use lensing_graph::Shape;
 use super::KernelOp;
 use super::scratch::Scratch;
 use crate::error::Result;
-use crate::ir::{FusedOp, Launch, Mode, Program, Value};
+use crate::ir::{Block, FusedOp, Launch, Mode, Program, Value};
 
-/// A copy of the rows that `indices` lists into some columns of tiles.
+/// A copy of the rows that `indices` lists into a block of tiles.
 #[derive(Clone, Copy, Debug)]
 pub struct Gather {
     pub source: Value,
@@ -20,6 +20,7 @@ pub struct Gather {
     /// Pages from one entry's tiles to those of the entry 32 higher.
     pub row_pages: usize,
     pub source_col: usize,
+    pub out_row: usize,
     pub out_col: usize,
     pub cols: usize,
     /// So many runs of `cols` follow each other in the result, each with its own entries.
@@ -56,6 +57,7 @@ impl Gather {
             indices,
             row_pages: cols,
             source_col: 0,
+            out_row: 0,
             out_col: 0,
             cols,
             parts: 1,
@@ -80,11 +82,8 @@ impl KernelOp for Gather {
     }
 
     fn block(&self, program: &mut Program<Launch>, out: Value) -> Result<()> {
-        let chunk = best_chunk(
-            out.tile_rows() * self.parts,
-            self.cols,
-            2 * program.target.cores(),
-        );
+        let rows = program.tensors[self.indices.id].pages.rows;
+        let chunk = best_chunk(rows, self.cols, 2 * program.target.cores());
         let mut scratch = Scratch::default();
         let args = GatherArgs {
             source: RowSource {
@@ -92,26 +91,23 @@ impl KernelOp for Gather {
                 ..RowSource::default()
             },
             source_col: self.source_col as u32,
-            out_col: self.out_col as u32,
+            out_page: (self.out_row * out.tile_cols() + self.out_col) as u32,
             cols: self.cols as u32,
             parts: self.parts as u32,
             chunk: chunk as u32,
             scratch: mover_scratch(&mut scratch, chunk * out.tile_bytes()),
             ..GatherArgs::default()
         };
-        let written = self.out_col..self.out_col + self.parts * self.cols;
+        let written = Block {
+            rows: self.out_row..self.out_row + rows / self.parts,
+            cols: self.out_col..self.out_col + self.parts * self.cols,
+        };
         let launch = program
             .launch(args, scratch)
             .read(self.source, |args| &args.source.tensors[0])
             .read(self.second, |args| &args.source.tensors[1])
             .read(self.indices, |args| &args.indices)
-            .access(
-                out,
-                Mode::Write {
-                    cols: Some(written),
-                },
-                |args| &args.out,
-            )
+            .access(out, Mode::Write(Some(written)), |args| &args.out)
             .picks();
         program.push(launch);
         Ok(())

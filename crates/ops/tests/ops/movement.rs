@@ -153,6 +153,38 @@ fn concatenation() {
 }
 
 #[test]
+fn nested_concats_of_whole_tiles_copy_each_part_once() {
+    let bench = Bench::new();
+    let cases: [(&[usize], usize); 4] = [
+        (&[32, 64, 7], 2),
+        (&[96, 32, 32, 64, 32, 45], 3),
+        (&[2048, 4096, 32, 1024, 640], 3),
+        // The third part does not start a tile.
+        (&[32, 40, 32, 32], 3),
+    ];
+    for (rows, gathers) in cases {
+        for has_fp32 in [false, true] {
+            let build = |case: &mut Case| {
+                let mut joined = case.input(rows[0], 70);
+                for &count in &rows[1..] {
+                    let part = if has_fp32 && count == 32 {
+                        case.wide_input(count, 70, -1.0, 1.0)
+                    } else {
+                        case.input(count, 70)
+                    };
+                    joined = case.g.concat(Axis::Rows, joined, part)?;
+                }
+                Ok(joined)
+            };
+            let ops = launches(Precision::Exact, build);
+            let found = ops.iter().filter(|op| op.kernel == "gather").count();
+            assert_eq!(found, gathers, "{rows:?}: {ops:?}");
+            bench.check((rows, has_fp32), 0.0, build);
+        }
+    }
+}
+
+#[test]
 fn permutations() {
     let bench = Bench::new();
     let check = |from: Shape, dims: &[usize], order: &[usize], to: Shape| {

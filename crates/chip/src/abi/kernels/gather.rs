@@ -34,14 +34,14 @@ shared! {
     pub struct GatherArgs {
         /// The rows.
         pub source: RowSource,
-        /// A page of entries for each row of tiles in `out`.
+        /// A page of entries for each row of tiles that is written.
         pub indices: Tensor,
         /// The result.
         pub out: Tensor,
         /// First column of tiles that is read.
         pub source_col: u32,
-        /// First column of tiles that is written.
-        pub out_col: u32,
+        /// First page of `out` that is written.
+        pub out_page: u32,
         /// Number of columns of tiles.
         pub cols: u32,
         /// So many such runs of columns follow each other in `out`, each with its own page of entries.

@@ -1,6 +1,6 @@
 //! `fuse`: from a graph's nodes to the ops that kernels run.
 //!
-//! A matmul, a map or a move with a single reader stays *pending*, so that the reader can join it.
+//! A matmul, a map, a move or a stack with a single reader stays *pending*, so that the reader can join it.
 //! It is *materialised*, which makes it an op with a tensor, once some reader cannot. Readers are
 //! counted over the whole graph, stages included, so keeping the stages changes no fusion and thus no bit.
 
@@ -12,12 +12,13 @@ mod matmul;
 mod movement;
 mod norm;
 mod rows;
+mod stack;
 mod states;
 mod stencil;
 
 use lensing_chip::format::Format;
 use lensing_graph::ir::{Node, NodeIndex, Nodes, Op};
-use lensing_graph::{Constant, Graph, Stages, Tensor};
+use lensing_graph::{Axis, Constant, Graph, Stages, Tensor};
 
 use crate::Target;
 use crate::error::Result;
@@ -38,6 +39,7 @@ enum Lowered {
     Matmul(Box<Matmul>),
     Map(Map),
     Move(movement::Move),
+    Stack(stack::Stack),
 }
 
 impl From<Value> for Lowered {
@@ -156,6 +158,7 @@ impl<'a> Fuser<'a> {
             Op::PutRows => self.put_rows(index, node)?.into(),
             Op::GatherElements(elements) => self.gather_elements(node, elements.clone())?,
             Op::SliceColumns { start } => self.slice_columns(node, *start)?,
+            Op::Concat(Axis::Rows) if self.suits_stack(index) => self.stack(node)?,
             Op::Concat(axis) => self.concat(node, *axis)?,
             Op::Permute { dims, order } => self.permute(node, dims, order)?,
             &Op::TopK { indices } => {
@@ -196,7 +199,7 @@ impl<'a> Fuser<'a> {
         self.graph.inputs().iter().position(|&input| input == x)
     }
 
-    /// Emits a node's matmul, map or move, if that is pending.
+    /// Emits a node's matmul, map, move or stack, if that is pending.
     fn materialise(&mut self, index: usize) -> Result<()> {
         self.materialise_as(index, activation_format(self.graph.nodes()[index].accuracy))
     }
@@ -210,6 +213,7 @@ impl<'a> Fuser<'a> {
             Some(Lowered::Matmul(matmul)) => Some(matmul.emit(&mut self.program, format).into()),
             Some(Lowered::Map(map)) => Some(map.emit(&mut self.program, format).into()),
             Some(Lowered::Move(pending)) => Some(pending.emit(&mut self.program)?.into()),
+            Some(Lowered::Stack(stack)) => Some(stack.emit(&mut self.program).into()),
             other => other,
         };
         self.program.layer = readers_layer;
@@ -266,7 +270,7 @@ impl<'a> Fuser<'a> {
 mod tests {
     use lensing_chip::abi::kernels::Operation;
     use lensing_graph::ir::{Binary, Unary};
-    use lensing_graph::{AttentionOptions, Axis, Shape, State};
+    use lensing_graph::{AttentionOptions, Shape, State};
 
     use super::*;
     use crate::passes::testing::{fused, graph, linear, op_names, target};

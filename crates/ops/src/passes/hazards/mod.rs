@@ -9,7 +9,6 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use std::ops::Range;
 
 use lensing_chip::abi::l1::ARENA_START;
 
@@ -17,7 +16,7 @@ use super::allocate::{Allocation, Memory, Region};
 use super::arena::overlap;
 use super::prefetch::{Prefetch, frees_scratch_by_core, leaves_columns_to_heads};
 use super::schedule::{Schedule, Wait};
-use crate::ir::{Access, Mode, TensorId};
+use crate::ir::{Access, Block, Mode, TensorId};
 
 /// Why a schedule cannot run.
 #[derive(Debug, thiserror::Error)]
@@ -56,8 +55,8 @@ pub struct Hazards(pub BTreeSet<Hazard>);
 struct Held {
     content: Content,
     region: Region,
-    /// For a tensor, which columns of its pages are there.
-    filled: Vec<Range<usize>>,
+    /// For a tensor, which of its pages are there.
+    filled: Vec<Block>,
     /// Empty for what was there when the run started.
     writers: Vec<usize>,
     readers: Vec<usize>,
@@ -105,17 +104,15 @@ impl Checker<'_> {
         }
     }
 
-    fn all_cols(&self, id: TensorId) -> Range<usize> {
-        0..self.schedule.program.tensors[id].pages.cols
+    fn all_pages(&self, id: TensorId) -> Block {
+        let pages = self.schedule.program.tensors[id].pages;
+        Block {
+            rows: 0..pages.rows,
+            cols: 0..pages.cols,
+        }
     }
 
-    fn hold(
-        &mut self,
-        content: Content,
-        region: Region,
-        filled: Vec<Range<usize>>,
-        writers: Vec<usize>,
-    ) {
+    fn hold(&mut self, content: Content, region: Region, filled: Vec<Block>, writers: Vec<usize>) {
         let held = Held {
             content,
             region,
@@ -151,7 +148,7 @@ impl Checker<'_> {
             self.hold(
                 Content::Tensor(id),
                 self.allocation.region(id).clone(),
-                vec![self.all_cols(id)],
+                vec![self.all_pages(id)],
                 Vec::new(),
             );
         }
@@ -242,20 +239,20 @@ impl Checker<'_> {
                 self.launch_name(by)
             ));
         }
-        let cols = self.all_cols(id).len();
+        let pages = self.all_pages(id).pages();
         let filled: usize = self
             .find(id)
-            .map_or(0, |held| held.filled.iter().map(Range::len).sum());
+            .map_or(0, |held| held.filled.iter().map(Block::pages).sum());
         if filled == 0 {
             return Err(format!("{}, which nothing has written", self.name(content)));
         }
-        if filled < cols {
+        if filled < pages {
             return Err(format!(
-                "{}, of whose {cols} columns of pages only {filled} are written",
+                "{}, of whose {pages} pages only {filled} are written",
                 self.name(content)
             ));
         }
-        Ok(self.find(id).expect("it has columns"))
+        Ok(self.find(id).expect("it has pages"))
     }
 
     fn find(&mut self, id: TensorId) -> Option<&mut Held> {
@@ -272,8 +269,8 @@ impl Checker<'_> {
         if self.schedule.program.tensors[id].storage.is_constant() {
             return Err(format!("writes {name}, which is a constant"));
         }
-        let all_cols = self.all_cols(id);
-        let Mode::Write { cols } = &access.mode else {
+        let all = self.all_pages(id);
+        let Mode::Write(part) = &access.mode else {
             // An update changes a tensor that is whole, and leaves it whole.
             let held = self.whole(id)?;
             let readers = std::mem::take(&mut held.readers);
@@ -281,19 +278,21 @@ impl Checker<'_> {
             self.note(index, &readers, HazardKind::WriteAfterRead, content);
             return Ok(());
         };
-        let cols = cols.clone().unwrap_or(all_cols.clone());
-        if cols.end > all_cols.end {
-            return Err(format!("writes past the last column of {name}"));
+        let part = part.clone().unwrap_or(all.clone());
+        if part.rows.end > all.rows.end || part.cols.end > all.cols.end {
+            return Err(format!("writes past the edge of {name}"));
         }
+        let meets =
+            |other: &Block| overlap(&other.rows, &part.rows) && overlap(&other.cols, &part.cols);
         let region = self.allocation.region(id).clone();
         self.overwrite(index, content, &region)?;
         match self.find(id) {
-            None => self.hold(content, region, vec![cols], vec![index]),
-            Some(held) if held.filled.iter().any(|filled| overlap(filled, &cols)) => {
-                return Err(format!("writes columns of {name} that are written already"));
+            None => self.hold(content, region, vec![part], vec![index]),
+            Some(held) if held.filled.iter().any(meets) => {
+                return Err(format!("writes pages of {name} that are written already"));
             }
             Some(held) => {
-                held.filled.push(cols);
+                held.filled.push(part);
                 held.writers.push(index);
             }
         }

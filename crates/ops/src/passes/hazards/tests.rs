@@ -73,17 +73,18 @@ fn an_update_of_a_state_that_is_declared_as_a_read_is_caught() {
 #[test]
 fn the_parts_of_a_concat_must_cover_it_once() {
     let g = graph(64, 64, |g, x| g.concat(Axis::Columns, x, x).unwrap());
-    let with_second = |cols| {
+    let with_second = |rows, cols| {
         violation(&g, |schedule, _| {
-            last_write(schedule, 1).mode = Mode::Write { cols }
+            last_write(schedule, 1).mode = Mode::Write(Some(Block { rows, cols }))
         })
     };
-    assert_says(&with_second(None), &["launch 1", "written already"]);
-    assert_says(
-        &with_second(Some(2..3)),
-        &["the host reads", "4 columns of pages only 3"],
-    );
-    assert_says(&with_second(Some(3..5)), &["past the last column"]);
+    assert_says(&with_second(1..2, 1..4), &["launch 1", "written already"]);
+    for short in [with_second(0..2, 2..3), with_second(1..2, 2..4)] {
+        assert_says(&short, &["the host reads", "8 pages only 6"]);
+    }
+    for long in [with_second(0..2, 3..5), with_second(1..3, 2..4)] {
+        assert_says(&long, &["past the edge"]);
+    }
 }
 
 #[test]
