@@ -219,6 +219,7 @@ impl Track for Sam2 {
             },
             timing,
             stages: kept,
+            is_opened: false,
         }))
     }
 

@@ -73,6 +73,7 @@ impl Track for Sam3 {
             },
             timing,
             stages: kept,
+            is_opened: false,
         }))
     }
 

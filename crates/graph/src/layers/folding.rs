@@ -8,17 +8,34 @@ use crate::{Constant, Result, Shape, Weights};
 /// The weight and the bias of a convolution of `dims` in the first of `w`, followed by a 1x1 convolution to `width`
 /// channels in the second.
 pub fn then_pointwise_conv(
-    [w, next]: [&Weights; 2],
+    w: [&Weights; 2],
     dims: [usize; 4],
     width: usize,
 ) -> Result<(Constant, Constant)> {
-    let [inner, rest @ ..] = dims;
+    fold(w, &dims, &[width, dims[0], 1, 1])
+}
+
+/// The same for a linear layer of `dims`, followed by one to `width` columns.
+pub fn then_linear(
+    w: [&Weights; 2],
+    dims: [usize; 2],
+    width: usize,
+) -> Result<(Constant, Constant)> {
+    fold(w, &dims, &[width, dims[0]])
+}
+
+fn fold(
+    [w, next]: [&Weights; 2],
+    dims: &[usize],
+    next_dims: &[usize],
+) -> Result<(Constant, Constant)> {
+    let (inner, width) = (dims[0], next_dims[0]);
     let form = format!("through {}", next.path());
-    let next_weight = next.get("weight", &[width, inner, 1, 1])?;
+    let next_weight = next.get("weight", next_dims)?;
     let next_bias = next.get("bias", &[width])?;
     let mixing = next_weight.clone();
-    let shape = Shape::new(width, rest.iter().product());
-    let weight = w.fetch("weight", &dims, Form::Custom(&form), shape, move |stored| {
+    let shape = Shape::new(width, dims[1..].iter().product());
+    let weight = w.fetch("weight", dims, Form::Custom(&form), shape, move |stored| {
         Ok(matmul(&mixing.read()?, &stored, inner))
     })?;
     let bias = w.fetch(

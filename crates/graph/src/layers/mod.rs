@@ -19,7 +19,7 @@ pub use conv::{
     conv, conv_without_bias, depthwise_conv, grouped_conv, overlapping_patch_embedding,
     patch_embedding, pointwise_conv, upsample_nearest,
 };
-pub use folding::then_pointwise_conv;
+pub use folding::{then_linear, then_pointwise_conv};
 pub use norm::{group_norm, layer_norm, rms_norm, unit_length};
 pub use positions::{PositionEmbedding, Resampling};
 use projection::Projection;

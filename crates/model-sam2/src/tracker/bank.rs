@@ -94,7 +94,7 @@ impl Rows {
     }
 }
 
-/// As a tree, since each step copies all that it joins.
+/// As a tree, since on the CPU each step copies all that it joins.
 pub fn concat_rows(g: &mut Graph, parts: &[Tensor]) -> Result<Tensor> {
     if let [only] = parts {
         return Ok(*only);

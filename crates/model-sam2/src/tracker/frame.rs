@@ -26,6 +26,8 @@ pub struct Frame<'a, R> {
     pub timing: Timing,
     /// The stages so far.
     pub stages: NamedStages,
+    /// Whether the memory attention's opening has run on it, which at first it has not.
+    pub is_opened: bool,
 }
 
 impl<R> Frame<'_, R>
@@ -39,6 +41,11 @@ where
         banks: &[Bank],
         stages: Stages,
     ) -> Result<Vec<Prediction>> {
+        if !banks.is_empty() && !self.is_opened {
+            let pass = TrackPass(Kind::Open);
+            (self.replay)(pass, Stages::Skip, &[], &mut self.timing.prompt)?;
+            self.is_opened = true;
+        }
         let tracker = &self.tracker;
         let inputs = Inputs::new(prompts, self.image, tracker.head.config())?;
         let banks = (!banks.is_empty()).then(|| BankInputs::new(tracker, banks));
@@ -147,15 +154,14 @@ where
         let tracker = &self.tracker;
         let mut memories = Vec::new();
         for (masks, stages) in in_replays(masks, stages) {
-            let both = |mask: &Remembered| {
+            let logits = masks.iter().flat_map(|mask| {
                 let gain = if mask.is_binary { BINARY_GAIN } else { 1.0 };
-                let logits = mask.logits.values().iter().map(|logit| logit * gain);
-                [
-                    logits.collect(),
-                    vec![f32::from(!mask.is_present); tracker.config.memory_width],
-                ]
-            };
-            let values: Vec<Vec<f32>> = masks.iter().flat_map(both).collect();
+                mask.logits.values().iter().map(move |logit| logit * gain)
+            });
+            let is_absent = masks
+                .iter()
+                .flat_map(|mask| vec![f32::from(!mask.is_present); tracker.config.memory_width]);
+            let values: [Vec<f32>; 2] = [logits.collect(), is_absent.collect()];
             let new: Vec<State> = tracker.written[..masks.len()]
                 .iter()
                 .map(State::another)

@@ -11,13 +11,27 @@ const EPSILON: f32 = 1e-5;
 const POSITION_SHARE: f32 = 0.1;
 
 impl Tracker {
-    /// The `coarse` features as each of `objects` sees them, one after the other.
+    /// Stores the coarsest features after the first self-attention. Nothing tells objects apart until they have read
+    /// their banks, so this runs once for a frame.
+    pub(super) fn open(&self, g: &mut Graph) -> Result<()> {
+        let w = self.head.weights().at("memory_attention.layers.0");
+        let [.., coarse] = self.head.load(g);
+        let opened = g.scope(w.path(), |g| {
+            let rope = g.constant(&self.image_rope);
+            let sines = g.constant(&self.image_sines);
+            let sines = g.affine(sines, POSITION_SHARE, 0.0)?;
+            let x = g.add(sines, coarse)?;
+            attend_within(g, &w, x, rope)
+        })?;
+        g.store(&self.opened, opened)
+    }
+
+    /// The coarsest features as each of `objects` sees them, one after the other.
     ///
     /// They take their turns. One object's keys nearly fill the cores' L1, and its queries keep all cores busy.
     pub(super) fn condition(
         &self,
         g: &mut Graph,
-        coarse: Tensor,
         objects: usize,
         capacity: Capacity,
     ) -> Result<Tensor> {
@@ -25,11 +39,8 @@ impl Tracker {
         let layer = |number: usize| w.at("layers").at(number);
         g.scope(w.path(), |g| {
             let rope = g.constant(&self.image_rope);
-            let sines = g.constant(&self.image_sines);
-            let sines = g.affine(sines, POSITION_SHARE, 0.0)?;
-            let x = g.add(sines, coarse)?;
-            // Nothing tells the objects apart until they have read their banks.
-            let shared = g.scope(layer(0).path(), |g| attend_within(g, &layer(0), x, rope))?;
+            let shared = g.load(&self.opened);
+            let first_queries = g.scope(layer(0).path(), |g| ask(g, &layer(0), shared, rope))?;
             let places = self.places(g, capacity);
             let mut conditioned = Vec::new();
             for object in 0..objects {
@@ -40,11 +51,13 @@ impl Tracker {
                 for number in 0..self.config.layers {
                     let w = layer(number);
                     x = g.scope(w.path(), |g| {
-                        let x = match number {
-                            0 => x,
-                            _ => attend_within(g, &w, x, rope)?,
+                        let (x, queries) = if number == 0 {
+                            (x, first_queries)
+                        } else {
+                            let x = attend_within(g, &w, x, rope)?;
+                            (x, ask(g, &w, x, rope)?)
                         };
-                        let x = read_bank(g, &w, x, rope, bank)?;
+                        let x = read_bank(g, &w, x, queries, bank)?;
                         let normed = layers::layer_norm(g, &w.at("layer_norm3"), x, EPSILON)?;
                         let change = FeedForward::mlp(self.config.mlp_width, Graph::relu)
                             .named(["linear1", "linear2"])
@@ -67,20 +80,27 @@ fn attend_within(g: &mut Graph, w: &Weights, x: Tensor, rope: Tensor) -> Result<
     g.add(change, x)
 }
 
-fn read_bank(g: &mut Graph, w: &Weights, x: Tensor, rope: Tensor, bank: Rows) -> Result<Tensor> {
-    let width = x.cols();
+/// The queries with which a layer reads a bank.
+fn ask(g: &mut Graph, w: &Weights, x: Tensor, rope: Tensor) -> Result<Tensor> {
     let normed = layers::layer_norm(g, &w.at("layer_norm2"), x, EPSILON)?;
     let w = w.at("cross_attn_image");
+    let q = layers::linear(g, &w.at("q_proj"), normed, x.cols())?;
+    g.scope(w.path(), |g| g.rope(q, rope))
+}
+
+fn read_bank(g: &mut Graph, w: &Weights, x: Tensor, q: Tensor, bank: Rows) -> Result<Tensor> {
+    let width = x.cols();
+    let w = w.at("cross_attn_image");
     g.scope(w.path(), |g| {
-        let q = layers::linear(g, &w.at("q_proj"), normed, width)?;
-        let q = g.rope(q, rope)?;
         let k = layers::linear(g, &w.at("k_proj"), bank.keys, width)?;
         let k = bank.turn(g, k)?;
         // The weights add up to one, so the values' layer can wait until after them, and they stay narrow.
         let options = AttentionOptions::heads(1).key_mask(bank.key_mask);
         let mixed = g.attention(q, k, bank.values, options)?;
-        let mixed = layers::linear(g, &w.at("v_proj"), mixed, width)?;
-        let change = layers::linear(g, &w.at("o_proj"), mixed, width)?;
+        let both = ["v_proj", "o_proj"].map(|name| w.at(name));
+        let (weight, bias) = layers::then_linear(both.each_ref(), [width, mixed.cols()], width)?;
+        let (weight, bias) = (g.constant(&weight), g.constant(&bias));
+        let change = g.linear(mixed, weight, Some(bias))?;
         g.add(change, x)
     })
 }

@@ -6,6 +6,7 @@ use lensing_graph::{
 use lensing_model::track::Enlargement;
 
 use super::Tracker;
+use super::bank::concat_rows;
 use crate::z_order;
 
 const EPSILON: f32 = 1e-6;
@@ -21,7 +22,8 @@ const TAPS: usize = 4;
 const MAX_LOGIT: f32 = 30.0;
 
 impl Tracker {
-    /// For each of `objects`, takes its logits and a row that holds ones if it is absent, and stores its memory.
+    /// Takes the logits of `objects`, one below the other, and for each a row that holds ones if it is absent. Stores
+    /// their memories.
     pub(super) fn remember(
         &self,
         g: &mut Graph,
@@ -33,39 +35,46 @@ impl Tracker {
         let [.., coarse] = self.head.load(g);
         let coarse = g.gather_rows(coarse, z_order::rows(head.side))?;
         let features = layers::pointwise_conv(g, &w.at("feature_projection"), coarse, head.width)?;
-        for (place, state) in self.written[..objects].iter().enumerate() {
-            let logits = g.input(Shape::new(head.mask_side(), head.mask_side()));
-            let is_absent = g.input(Shape::new(1, config.memory_width));
-            let downsampler = w.at("mask_downsampler");
-            let mask = g.with_accuracy(Accuracy::Exact, |g| {
-                let mask = g.scope("memory_encoder.enlarge", |g| {
-                    self.enlarge(g, logits, enlargement)
-                })?;
-                g.scope(downsampler.path(), |g| downsample(g, &downsampler, mask))
+        let side = head.mask_side();
+        let logits = g.input(Shape::new(objects * side, side));
+        let is_absent = g.input(Shape::new(objects, config.memory_width));
+        let downsampler = w.at("mask_downsampler");
+        let masks = g.with_accuracy(Accuracy::Exact, |g| {
+            let masks = g.scope("memory_encoder.enlarge", |g| {
+                self.enlarge(g, logits, enlargement)
             })?;
-            let mask = layers::pointwise_conv(g, &downsampler.at("final_conv"), mask, head.width)?;
-            let mut x = g.add(mask, features)?;
-            for layer in 0..config.fuser_layers {
-                let w = w.at("memory_fuser.layers").at(layer);
-                x = g.scope(w.path(), |g| fuse(g, &w, x, config.fuser_width))?;
-            }
-            let mut memory =
-                layers::pointwise_conv(g, &w.at("projection"), x, config.memory_width)?;
-            if place == 0 {
-                g.stage("memory", memory);
-            }
-            if config.has_occlusion_vector {
-                let name = "occlusion_spatial_embedding_parameter";
-                let vector = layers::parameter(g, self.head.weights(), name, &[1, memory.cols()])?;
-                let vector = g.mul(is_absent, vector)?;
-                memory = g.add(memory, vector)?;
-            }
+            g.scope(downsampler.path(), |g| {
+                downsample(g, &downsampler, masks, head.side)
+            })
+        })?;
+        let masks = layers::pointwise_conv(g, &downsampler.at("final_conv"), masks, head.width)?;
+        let cells = features.rows();
+        let rows: Vec<_> = (0..masks.rows()).map(|row| (row % cells) as u32).collect();
+        let features = g.gather_rows(features, rows)?;
+        let mut x = g.add(masks, features)?;
+        for layer in 0..config.fuser_layers {
+            let w = w.at("memory_fuser.layers").at(layer);
+            x = g.scope(w.path(), |g| fuse(g, &w, x, head.side, config.fuser_width))?;
+        }
+        let mut memories = layers::pointwise_conv(g, &w.at("projection"), x, config.memory_width)?;
+        let first = g.slice_rows(memories, 0, cells)?;
+        g.stage("memory", first);
+        if config.has_occlusion_vector {
+            let name = "occlusion_spatial_embedding_parameter";
+            let vector = layers::parameter(g, self.head.weights(), name, &[1, memories.cols()])?;
+            let vectors = g.mul(is_absent, vector)?;
+            let rows: Vec<_> = (0..masks.rows()).map(|row| (row / cells) as u32).collect();
+            let vectors = g.gather_rows(vectors, rows)?;
+            memories = g.add(memories, vectors)?;
+        }
+        for (place, state) in self.written[..objects].iter().enumerate() {
+            let memory = g.slice_rows(memories, place * cells, cells)?;
             g.store(state, memory)?;
         }
         Ok(())
     }
 
-    /// From a picture of logits to the mask that the convolutions read, with each cell's patch in one row.
+    /// From pictures of logits to the masks that the convolutions read, with each cell's patch in one row.
     fn enlarge(&self, g: &mut Graph, logits: Tensor, enlargement: Enlargement) -> Result<Tensor> {
         let head = self.head.config();
         let full = PATCH * head.side;
@@ -79,16 +88,17 @@ impl Tracker {
             let logits = resize_into_patches(g, logits)?;
             return activate(g, logits);
         }
-        let logits = resize(g, logits, head.image_size)?;
-        let mask = activate(g, logits)?;
-        let mask = resize(g, mask, full)?;
-        let patches = Shape::new(head.side.pow(2), PATCH_VALUES);
-        g.permute(
-            mask,
-            &[head.side, PATCH, head.side, PATCH],
-            &[0, 2, 1, 3],
-            patches,
-        )
+        let (side, patches) = (logits.cols(), Shape::new(head.side.pow(2), PATCH_VALUES));
+        let mut masks = Vec::new();
+        for first in (0..logits.rows()).step_by(side) {
+            let picture = g.slice_rows(logits, first, side)?;
+            let picture = resize(g, picture, head.image_size)?;
+            let mask = activate(g, picture)?;
+            let mask = resize(g, mask, full)?;
+            let dims = [head.side, PATCH, head.side, PATCH];
+            masks.push(g.permute(mask, &dims, &[0, 2, 1, 3], patches)?);
+        }
+        concat_rows(g, &masks)
     }
 }
 
@@ -97,13 +107,14 @@ fn resize_into_patches(g: &mut Graph, logits: Tensor) -> Result<Tensor> {
     /// A patch depends on its cell's logits, and on those around them.
     const REACH: usize = CELL_LOGITS + 2;
     const NEAR: usize = REACH * REACH;
-    let (from, side) = (logits.rows(), logits.rows() / CELL_LOGITS);
+    let (from, side) = (logits.cols(), logits.cols() / CELL_LOGITS);
     let line = |cell: usize, at: usize| (cell * CELL_LOGITS + at).clamp(1, from) - 1;
     let element = |at: usize| {
         let (cell, near) = (at / NEAR, at % NEAR);
-        (line(cell / side, near / REACH) * from + line(cell % side, near % REACH)) as u32
+        let (picture, y, x) = (cell / side / side, cell / side % side, cell % side);
+        ((picture * from + line(y, near / REACH)) * from + line(x, near % REACH)) as u32
     };
-    let shape = Shape::new(side * side, NEAR);
+    let shape = Shape::new(logits.rows() / CELL_LOGITS * side, NEAR);
     let elements: Vec<u32> = (0..shape.elements()).map(element).collect();
     let near = g.gather_elements(logits, shape, elements)?;
 
@@ -146,14 +157,14 @@ fn resize(g: &mut Graph, x: Tensor, to: usize) -> Result<Tensor> {
 ///
 /// A million pixels of one channel would fill a thirty-second of their tiles. So each cell keeps its whole patch in one
 /// row, pixel after pixel, and the convolutions are rewritten to work on those rows.
-fn downsample(g: &mut Graph, w: &Weights, mut x: Tensor) -> Result<Tensor> {
+fn downsample(g: &mut Graph, w: &Weights, mut x: Tensor, side: usize) -> Result<Tensor> {
     let sweep = Sweep {
         kernel: TAPS.isqrt(),
         padding: [1, 0],
-        ..Sweep::identity(x.rows().isqrt())
+        ..Sweep::identity(side)
     };
     let conv = Sliding {
-        images: 1,
+        images: x.rows() / side.pow(2),
         down: sweep,
         across: sweep,
     };
@@ -244,15 +255,24 @@ fn means_by_pixel(channels: usize) -> Constant {
     })
 }
 
-/// A block of ConvNeXt.
-fn fuse(g: &mut Graph, w: &Weights, x: Tensor, inner: usize) -> Result<Tensor> {
-    let conv = Conv {
-        grid: Grid::square(x.rows().isqrt()),
+/// A block of ConvNeXt, on images of `side` cells a side.
+fn fuse(g: &mut Graph, w: &Weights, x: Tensor, side: usize, inner: usize) -> Result<Tensor> {
+    let each = Conv {
+        grid: Grid::square(side),
         kernel: 7,
         stride: 1,
         padding: 3,
     };
-    let mixed = layers::depthwise_conv(g, &w.at("depthwise_conv"), x, conv)?;
+    let conv = Sliding {
+        images: x.rows() / side.pow(2),
+        ..each.into()
+    };
+    let depthwise = w.at("depthwise_conv");
+    let mixed = g.scope(depthwise.path(), |g| {
+        let weight = depthwise.get("weight", &[x.cols(), 1, each.kernel, each.kernel])?;
+        let bias = layers::parameter(g, &depthwise, "bias", &[x.cols()])?;
+        g.grouped_conv(x, &weight, Some(bias), conv, x.cols())
+    })?;
     let normed = layers::layer_norm(g, &w.at("layer_norm"), mixed, EPSILON)?;
     let hidden = layers::linear(g, &w.at("pointwise_conv1"), normed, inner)?;
     let hidden = g.gelu(hidden)?;

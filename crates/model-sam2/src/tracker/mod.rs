@@ -27,7 +27,7 @@ use crate::head::{self, Batch, Head};
 use crate::sines::grid_embedding;
 use crate::z_order;
 
-/// The most objects in one replay. They share the first self-attention, and the launches of the head.
+/// The most objects in one replay. They share the launches of the head and of the memory encoder.
 const MAX_OBJECTS: usize = 4;
 /// Pixels of a mask prompt along one logit.
 const MASK_PROMPT_SCALE: usize = 4;
@@ -39,6 +39,8 @@ pub struct TrackPass(Kind);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Kind {
+    /// The memory attention's opening, which is the same for all objects.
+    Open,
     /// The click head with its pointers, after the memory attention if there are banks.
     Decode(Batch, Option<Capacity>),
     /// From a mask to its pointer.
@@ -49,6 +51,7 @@ enum Kind {
 impl fmt::Display for TrackPass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, objects) = match self.0 {
+            Kind::Open => ("tracker's opening", 1),
             Kind::Decode(_, None) => ("tracker's mask decoder", 1),
             Kind::Decode(batch, Some(_)) => ("tracker", batch.prompts()),
             Kind::Pointer => ("decoder of a mask's pointer", 1),
@@ -69,6 +72,8 @@ pub struct Tracker {
     /// The states that graphs load and store. Each run binds memories in their place.
     slots: Vec<State>,
     written: Vec<State>,
+    /// A frame's coarsest features after the memory attention's opening.
+    opened: State,
     /// In Z-order, as the features are.
     image_sines: Constant,
     image_rope: Constant,
@@ -101,6 +106,7 @@ impl Tracker {
             head: head.clone(),
             slots: states(config.prompt_frames + config.ages - 1),
             written: states(1),
+            opened: State::new("opened features", Shape::new(grid.cells(), width)),
             image_sines: z_order::table(grid_embedding(grid, width)),
             image_rope: z_order::table(rope.clone()),
             memory_sines: grid_embedding(grid, config.memory_width),
@@ -145,13 +151,16 @@ impl Tracker {
             [decode, Kind::Remember(alike[0], enlargement)]
                 .map(|kind| (TrackPass(kind), alike.len()))
         };
-        sizes.chunk_by(usize::eq).flat_map(both).collect()
+        let opening = sizes.first().map(|_| (TrackPass(Kind::Open), 1));
+        let own = sizes.chunk_by(usize::eq).flat_map(both);
+        opening.into_iter().chain(own).collect()
     }
 
     /// The graph of `pass`.
     pub fn graph(&self, pass: TrackPass) -> Result<Graph> {
         let mut g = Graph::new();
         match pass.0 {
+            Kind::Open => self.open(&mut g),
             Kind::Decode(batch, capacity) => self.decode(&mut g, batch, capacity),
             Kind::Pointer => g.with_accuracy(Accuracy::Exact, |g| self.point(g)),
             Kind::Remember(objects, enlargement) => self.remember(&mut g, objects, enlargement),
@@ -162,7 +171,7 @@ impl Tracker {
     fn decode(&self, g: &mut Graph, batch: Batch, capacity: Option<Capacity>) -> Result<()> {
         let [fine, middle, coarse] = self.head.load(g);
         let image = match capacity {
-            Some(capacity) => self.condition(g, coarse, batch.prompts(), capacity)?,
+            Some(capacity) => self.condition(g, batch.prompts(), capacity)?,
             None => self.head.without_memory(g, coarse)?,
         };
         g.with_accuracy(Accuracy::Exact, |g| {
