@@ -59,7 +59,7 @@ fn a_prediction_is_what_the_timers_of_a_full_run_show() {
 #[test]
 fn a_launch_that_repeats_an_earlier_ones_work_takes_its_time() {
     let mut g = Graph::new();
-    // Like launches differ by up to 0.6 µs whatever their length, so these are as long as a real model's.
+    // Like launches differ by up to 1.3 µs whatever their length, so these are as long as a real model's.
     let mut x = g.input(Shape::new(16 * SIDE, SIDE));
     for _ in 0..5 {
         let normed = g.row_norm(x, &[], true, 1e-5).unwrap();
