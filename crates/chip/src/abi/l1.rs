@@ -7,7 +7,7 @@ use crate::memory_map::{self, Risc};
 use crate::abi::command::COMMAND_BYTES;
 
 /// Room for each RISC-V core's firmware and kernels, in the order of [`Risc::ALL`].
-const IMAGE_KIB: [u32; 5] = [46, 46, 32, 20, 35];
+const IMAGE_KIB: [u32; 5] = [47, 46, 32, 19, 35];
 
 /// Where a RISC-V core's image lies. It starts running at the first byte.
 pub const fn image(risc: Risc) -> Range<u32> {

@@ -24,9 +24,11 @@ INLINE void fetch_ones(uint32_t address) {
     unpack_tile(SRCA, true);
 }
 
-// Releases the ones, after values that no scores follow.
-INLINE void drop_ones(void) {
-    if (IS_T1) tensix(TT_SETRWC(RELEASE_SRCA, 0, 0, 0, 0, 0));
+// Releases the ones, after values that no scores follow. Unless those had `sums`, nothing has waited for the ones yet.
+INLINE void drop_ones(bool sums) {
+    if (!IS_T1) return;
+    if (!sums) stall(UNTIL_SRCA_VALID | UNTIL_MATRIX_IDLE);
+    tensix(TT_SETRWC(RELEASE_SRCA, 0, 0, 0, 0, 0));
 }
 
 // Overwrites a slot with SrcA plus SrcB.

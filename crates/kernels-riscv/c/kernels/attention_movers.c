@@ -109,11 +109,27 @@ INLINE void give_way(const attention_split_t *split, const ring_t *out, const it
     if (item->queries.count > split->lanes && keys_fit(split, item)) wait_until(out->published, 1);
 }
 
+// Where the first rows of the total weight lie in the slot of a result of `width` tiles.
+INLINE uint32_t mark_offset(const attention_split_t *split, uint32_t width) {
+    return width * BF16_TILE_BYTES - split->sums_in_padding * STRIP_BYTES;
+}
+
+// A prediction packs nothing, and must find no mark in what the slots held before. NC clears them, since the first
+// result always waits for its reads. B's zeros could land on that result.
+static void clear_marks(const attention_split_t *split, const ring_t *out) {
+    const uint32_t narrowest = mark_offset(split, split->value_tiles / split->value_parts);
+    for (uint32_t slot = 0; slot < out->layout.slots; slot++) {
+        noc_read_packet(core_nodes[self.index], ZEROS, ring_slot(out, slot) + narrowest,
+                        out->layout.slot_bytes - narrowest);
+    }
+}
+
 void attention_read_queries_and_keys(const attention_args_t *args, round_t *round) {
     const attention_split_t *split = &round->split;
     ring_t queries = open_buffer(round, &args->queries_cb, QUERIES_CB);
     ring_t keys = open_buffer(round, &args->keys_cb, KEYS_CB);
     const ring_t out = open_buffer(round, &args->out_cb, OUT_CB);
+    if (!round->is_second && !is_partial(split)) clear_marks(split, &out);
     while (has_work(round)) {
         const item_t item = take_item(round);
         read_queries(args, split, &queries, &item);
@@ -129,6 +145,8 @@ void attention_read_queries_and_keys(const attention_args_t *args, round_t *roun
 
 void attention_read_partials(const attention_args_t *args, round_t *round) {
     ring_t partials = open_buffer(round, &args->partials_cb, PARTIALS_CB);
+    const ring_t out = open_buffer(round, &args->out_cb, OUT_CB);
+    clear_marks(&round->split, &out);
     while (has_work(round)) {
         const item_t item = take_item(round);
         const span_t cols = partial_columns(&round->split, &args->partials, &item);
@@ -191,11 +209,6 @@ static bool has_offset_out_of_range(const attention_args_t *args, uint32_t tile,
         tile += BF16_TILE_BYTES;
     }
     return (largest >= SIGN + limit) | (least_past_limit < masked - limit);
-}
-
-// Where the first rows of the total weight lie in the slot of a result of `width` tiles.
-INLINE uint32_t mark_offset(const attention_split_t *split, uint32_t width) {
-    return width * BF16_TILE_BYTES - split->sums_in_padding * STRIP_BYTES;
 }
 
 // Whether T2 has marked those rows. The mark is in the even columns.
@@ -333,15 +346,6 @@ static void make_ones(uint32_t tile) {
     }
 }
 
-// A prediction packs nothing, and must find no mark in what the slots held before.
-static void clear_marks(const attention_split_t *split, const ring_t *out) {
-    const uint32_t narrowest = mark_offset(split, split->value_tiles / split->value_parts);
-    for (uint32_t slot = 0; slot < out->layout.slots; slot++) {
-        noc_read_packet(core_nodes[self.index], ZEROS, ring_slot(out, slot) + narrowest,
-                        out->layout.slot_bytes - narrowest);
-    }
-}
-
 void attention_read_values_and_write(const attention_args_t *args, round_t *round) {
     span_t *redo_list = (span_t *)args->redo_list;
     results_t results = {
@@ -352,7 +356,6 @@ void attention_read_values_and_write(const attention_args_t *args, round_t *roun
     };
     if (!round->is_second) {
         make_ones(args->ones);
-        if (!is_partial(&round->split)) clear_marks(&round->split, &results.out);
         noc_wait_reads();
     }
     if (adds_partials(args, round)) {

@@ -173,7 +173,7 @@ INLINE void take_turn(compute_t *compute, shape_t shape, uint32_t lane, const ba
             attention_add_masks(compute, next_q, next->keys, next->tiles);
         }
     } else {
-        drop_ones();
+        drop_ones(shape.sums);
     }
     dst_hand_over();
 }
