@@ -69,7 +69,7 @@ verify: compilers
 verify-ttsim: build python
 	python3 tests/tools/same_bits.py ttsim $(LENSING) $(SCENE)
 
-bench: bench-mini bench-vit bench-matmul bench-cpu bench-tiling bench-track bench-full
+bench: bench-mini bench-vit bench-matmul bench-cpu bench-tiling bench-full
 
 # The CPU minutes that `make demo` may take from cold. The tests must then compile no dependency again.
 bench-build: compilers python
@@ -146,5 +146,5 @@ include tests/server/server.mk
 include tests/python.mk
 include tests/imported/imported.mk
 
-# Last, since it takes a build of its own and a miss stops make.
-bench: bench-build
+# Last, since a miss stops make unless it is given -k.
+bench: bench-track bench-build
