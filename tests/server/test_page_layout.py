@@ -25,7 +25,8 @@ def test_a_swipe_on_the_picture_scrolls_and_marks_nothing(phone: Page, server: S
     phrases = server.metric("phrases_total")
     phone.evaluate("scrollTo(0, 0)")
     swipe(phone, (300, 420), (360, 60))
-    assert phone.evaluate("scrollY") > 100
+    # The compositor scrolls, and the page hears of it later.
+    phone.wait_for_function("() => scrollY > 100")
     expect(phone.get_by_role("button", name="Undo")).to_be_disabled()
     assert server.metric("phrases_total") == phrases
 
